@@ -1,0 +1,67 @@
+//! Key paths, and Spring's relaxed way of comparing them.
+
+/// One step of a key path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Segment {
+    pub(crate) written: String,
+    /// What is compared: lower-case letters and digits, or the exact text if it was in brackets.
+    pub(crate) canonical: String,
+}
+
+impl Segment {
+    pub(crate) fn relaxed(written: &str) -> Self {
+        Self { written: written.to_owned(), canonical: canonical(written) }
+    }
+
+    pub(crate) fn exact(written: &str) -> Self {
+        Self { written: written.to_owned(), canonical: written.to_owned() }
+    }
+
+    pub(crate) fn index(&self) -> Option<usize> {
+        self.written.parse().ok()
+    }
+}
+
+fn canonical(name: &str) -> String {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// Splits `a.b[c.d].e` into `a`, `b`, `c.d` and `e`.
+pub(crate) fn split(key: &str) -> Vec<Segment> {
+    let mut segments = Vec::new();
+    let mut rest = key;
+    while let Some(first) = rest.chars().next() {
+        if first == '.' {
+            rest = &rest[1..];
+        } else if let Some((inside, after)) = rest.strip_prefix('[').and_then(|r| r.split_once(']')) {
+            segments.push(Segment::exact(inside));
+            rest = after;
+        } else {
+            let end = rest.char_indices().skip(1).find(|(_, c)| matches!(c, '.' | '['));
+            let (name, after) = rest.split_at(end.map_or(rest.len(), |(at, _)| at));
+            segments.push(Segment::relaxed(name));
+            rest = after;
+        }
+    }
+    segments
+}
+
+pub(crate) fn join(segments: &[Segment]) -> String {
+    segments.iter().map(|segment| segment.written.as_str()).collect::<Vec<_>>().join(".")
+}
+
+/// Whether two names are the same but for case, dashes and underscores.
+pub fn same_name(a: &str, b: &str) -> bool {
+    canonical(a) == canonical(b)
+}
+
+/// The candidate that `name` is most likely a misspelling of, if any is near enough.
+pub fn closest<'c>(name: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
+    let name = canonical(name);
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::normalized_damerau_levenshtein(&name, &canonical(candidate)), candidate))
+        .filter(|(likeness, _)| *likeness >= 0.6)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}

@@ -1,0 +1,175 @@
+//! Gathers files, profiles and the environment in Spring's order of precedence.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::key::Segment;
+use crate::profiles::{self, Condition};
+use crate::properties::Entry;
+use crate::{ConfigError, Origin, Properties, Warning, yaml};
+
+const MAX_FILE_BYTES: usize = 1 << 20;
+
+/// Describes where configuration comes from. Later sources override earlier ones, and the
+/// environment overrides them all.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Loader {
+    sources: Vec<Source>,
+    profiles: Vec<String>,
+    environment: BTreeMap<String, String>,
+}
+
+#[derive(Clone)]
+struct Source {
+    path: PathBuf,
+    /// Given for YAML that is not on disk.
+    text: Option<String>,
+    keep: fn(&[&str]) -> bool,
+}
+
+impl Loader {
+    /// A loader with no sources, which sees no environment variables.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a YAML file and, for each active profile, the `NAME-PROFILE.yml` beside it.
+    pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.sources.push(Source { path: path.into(), text: None, keep: |_| true });
+        self
+    }
+
+    /// Adds YAML text; `name` stands for it in messages.
+    pub fn yaml(mut self, name: &str, text: &str) -> Self {
+        self.sources.push(Source { path: name.into(), text: Some(text.to_owned()), keep: |_| true });
+        self
+    }
+
+    /// Activates a profile, or several separated by commas, in place of `spring.profiles.active`.
+    pub fn profile(mut self, names: &str) -> Self {
+        self.profiles.extend(names.split(',').map(str::trim).filter(|n| !n.is_empty()).map(str::to_owned));
+        self
+    }
+
+    /// Lets the process's environment override keys and fill placeholders.
+    pub fn environment(self) -> Self {
+        std::env::vars_os().fold(self, |loader, (name, value)| {
+            loader.variable(&name.to_string_lossy(), &value.to_string_lossy())
+        })
+    }
+
+    /// Sets one variable, as if it were in the environment.
+    pub fn variable(mut self, name: &str, value: &str) -> Self {
+        self.environment.insert(name.to_owned(), value.to_owned());
+        self
+    }
+
+    /// Reads the sources as they are now.
+    ///
+    /// # Errors
+    /// If a file cannot be read, is not YAML, or is past the bounds on size, depth and aliases.
+    pub fn load(&self) -> Result<Properties, ConfigError> {
+        let read: Vec<_> = self.sources.iter().map(|s| s.read(&s.path)).collect::<Result<_, _>>()?;
+        let unconditional = read.iter().flatten().filter(|document| document.condition.is_unconditional());
+        let profiles = profiles::active(&self.profiles, &self.assemble(unconditional))?;
+
+        let mut unused: Vec<&String> = self.profiles.iter().filter(|name| *name != "default").collect();
+        let mut selected = Vec::new();
+        for (source, mut documents) in self.sources.iter().zip(read) {
+            for profile in &profiles {
+                if let Some(path) = source.profile_file(profile) {
+                    documents.extend(source.read(&path)?);
+                    unused.retain(|name| *name != profile);
+                }
+            }
+            for document in documents {
+                unused.retain(|name| !document.condition.mentions(name));
+                if document.condition.holds(&profiles)? {
+                    selected.push(document);
+                }
+            }
+        }
+        // A group selects nothing by its own name.
+        let groups = self.assemble(selected.iter());
+        unused.retain(|name| groups.lookup(&format!("spring.profiles.group.{name}")).is_none());
+        unused.retain(|name| groups.lookup(&format!("spring.profiles.group.{name}[0]")).is_none());
+        let warnings = unused.into_iter().map(|name| Warning {
+            key: "spring.profiles.active".to_owned(),
+            message: format!("no document or file is for the profile `{name}`, so it changes nothing"),
+        });
+        Ok(Properties { profiles, warnings: warnings.collect(), ..groups })
+    }
+
+    fn assemble<'d>(&self, documents: impl Iterator<Item = &'d Document>) -> Properties {
+        let in_files = documents.enumerate().flat_map(|(source, document)| {
+            document.entries.iter().map(move |entry| Entry { source, ..entry.clone() })
+        });
+        let in_environment = self.environment.iter().map(|(name, value)| Entry {
+            path: name.split(['_', '.']).filter(|part| !part.is_empty()).map(Segment::relaxed).collect(),
+            value: value.clone(),
+            origin: Origin::Environment { variable: name.clone() },
+            source: usize::MAX,
+        });
+        let entries = in_files.chain(in_environment).collect();
+        Properties { entries, environment: self.environment.clone(), ..Properties::default() }
+    }
+}
+
+/// Leaves the sources' text and the environment out, since they hold secrets.
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let paths: Vec<_> = self.sources.iter().map(|source| &source.path).collect();
+        f.debug_struct("Loader").field("sources", &paths).field("profiles", &self.profiles).finish()
+    }
+}
+
+/// Narrows the source added last to the keys that `keep` accepts. It sees a key's steps in lower
+/// case, without dashes or underscores.
+pub fn retain_keys(mut loader: Loader, keep: fn(&[&str]) -> bool) -> Loader {
+    if let Some(source) = loader.sources.last_mut() {
+        source.keep = keep;
+    }
+    loader
+}
+
+struct Document {
+    condition: Condition,
+    entries: Vec<Entry>,
+}
+
+impl Source {
+    fn read(&self, path: &Path) -> Result<Vec<Document>, ConfigError> {
+        let name = path.display().to_string();
+        let bytes = match &self.text {
+            Some(text) => text.as_bytes().to_vec(),
+            None => read_bounded(path)
+                .map_err(|error| ConfigError::new(&name, format!("cannot be read: {error}")))?,
+        };
+        if bytes.len() > MAX_FILE_BYTES {
+            return Err(ConfigError::new(name, "larger than 1 MiB"));
+        }
+        let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
+        let documents = yaml::documents(&name, &text)?.into_iter().map(|mut entries| {
+            let condition = Condition::of(&entries)?;
+            entries.retain(|e| (self.keep)(&e.path.iter().map(|s| s.canonical.as_str()).collect::<Vec<_>>()));
+            Ok(Document { condition, entries })
+        });
+        documents.collect()
+    }
+
+    fn profile_file(&self, profile: &str) -> Option<PathBuf> {
+        let stem = self.path.file_stem().filter(|_| self.text.is_none())?.to_string_lossy();
+        let named = |extension| self.path.with_file_name(format!("{stem}-{profile}.{extension}"));
+        ["yml", "yaml"].into_iter().map(named).find(|path| path.is_file())
+    }
+}
+
+fn read_bounded(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

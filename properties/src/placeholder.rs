@@ -1,0 +1,57 @@
+//! `${NAME:default}`, resolved only when a value is read: unset ones elsewhere do no harm.
+
+use crate::Properties;
+
+const MAX_DEPTH: usize = 16;
+const MAX_LOOKUPS: usize = 256;
+const MAX_BYTES: usize = 1 << 20;
+
+pub(crate) fn resolve(text: &str, properties: &Properties) -> Result<String, String> {
+    expand(text, properties, 0, &mut 0)
+}
+
+/// The name of a placeholder that can never match, because of a space before its colon.
+pub(crate) fn padded_name(text: &str) -> Option<&str> {
+    let (name, _) = text.split_once("${")?.1.split_once([':', '}'])?;
+    (name != name.trim()).then(|| name.trim())
+}
+
+fn expand(text: &str, properties: &Properties, depth: usize, lookups: &mut usize) -> Result<String, String> {
+    let mut result = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once("${") {
+        let Some(end) = outside_braces(after, '}') else { break };
+        *lookups += 1;
+        if depth >= MAX_DEPTH || *lookups > MAX_LOOKUPS || result.len() > MAX_BYTES {
+            return Err(format!(
+                "placeholders are circular, or go past {MAX_DEPTH} levels, {MAX_LOOKUPS} look-ups or 1 MiB"
+            ));
+        }
+        let body = &after[..end];
+        let (name, default) = match outside_braces(body, ':') {
+            Some(colon) => (&body[..colon], Some(&body[colon + 1..])),
+            None => (body, None),
+        };
+        let name = expand(name, properties, depth + 1, lookups)?;
+        let value = properties.lookup(&name).or(default);
+        let value = value.ok_or_else(|| format!("${{{name}}} is not set and has no default"))?;
+        result.push_str(before);
+        result.push_str(&expand(value, properties, depth + 1, lookups)?);
+        rest = &after[end + 1..];
+    }
+    result.push_str(rest);
+    Ok(result)
+}
+
+fn outside_braces(text: &str, wanted: char) -> Option<usize> {
+    let mut depth = 0_usize;
+    for (at, c) in text.char_indices() {
+        match c {
+            _ if c == wanted && depth == 0 => return Some(at),
+            '{' => depth += 1,
+            '}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    None
+}

@@ -1,0 +1,117 @@
+//! Which profiles are active, and which documents they select.
+
+use std::iter::Peekable;
+use std::vec::IntoIter;
+
+use crate::properties::Entry;
+use crate::{Binder, ConfigError, Properties, Section};
+
+const MAX_PROFILES: usize = 64;
+const MAX_EXPRESSION_BYTES: usize = 512;
+
+/// `requested`, or else `spring.profiles.active`, with included profiles and groups added.
+pub(crate) fn active(requested: &[String], unconditional: &Properties) -> Result<Vec<String>, ConfigError> {
+    let binder = Binder::new(unconditional);
+    let section = binder.section("spring.profiles");
+    let mut pending = names(&section, "include")?;
+    match requested {
+        [] => pending.extend(names(&section, "active")?),
+        _ => pending.extend_from_slice(requested),
+    }
+    if pending.is_empty() {
+        pending = section.list("default", vec!["default".to_owned()])?;
+    }
+    pending.reverse();
+    let mut active = Vec::new();
+    while let Some(profile) = pending.pop() {
+        if active.len() == MAX_PROFILES {
+            return Err(section.error("active", format!("more than {MAX_PROFILES} profiles")));
+        }
+        if !active.contains(&profile) {
+            pending.extend(names(&section.section("group"), &profile)?.into_iter().rev());
+            active.push(profile);
+        }
+    }
+    Ok(active)
+}
+
+fn names(section: &Section<'_>, key: &str) -> Result<Vec<String>, ConfigError> {
+    section.list(key, Vec::new())
+}
+
+/// What a document says about when it applies.
+pub(crate) struct Condition {
+    /// Any one of these selects the document.
+    expressions: Vec<String>,
+    place: String,
+    needs_cloud_platform: bool,
+}
+
+impl Condition {
+    pub(crate) fn of(document: &[Entry]) -> Result<Self, ConfigError> {
+        let properties = Properties { entries: document.to_vec(), ..Properties::default() };
+        let binder = Binder::new(&properties);
+        let spring = binder.section("spring");
+        let (modern, legacy) = ("config.activate.on-profile", "profiles");
+        let key = if spring.has(modern) { modern } else { legacy };
+        Ok(Self {
+            expressions: names(&spring, key)?,
+            place: spring.error(key, "").place,
+            needs_cloud_platform: spring.has("config.activate.on-cloud-platform"),
+        })
+    }
+
+    pub(crate) fn is_unconditional(&self) -> bool {
+        self.expressions.is_empty() && !self.needs_cloud_platform
+    }
+
+    pub(crate) fn mentions(&self, profile: &str) -> bool {
+        self.expressions.iter().any(|expression| tokens(expression).iter().any(|token| token == profile))
+    }
+
+    pub(crate) fn holds(&self, active: &[String]) -> Result<bool, ConfigError> {
+        let mut selected = self.expressions.is_empty();
+        for expression in &self.expressions {
+            let mut tokens = tokens(expression).into_iter().peekable();
+            let value = (expression.len() <= MAX_EXPRESSION_BYTES).then(|| evaluate(&mut tokens, active));
+            selected |= value.flatten().filter(|_| tokens.next().is_none()).ok_or_else(|| {
+                let problem =
+                    format!("expected names, !, &, | and brackets, in {MAX_EXPRESSION_BYTES} bytes");
+                ConfigError::new(&self.place, problem)
+            })?;
+        }
+        Ok(selected && !self.needs_cloud_platform)
+    }
+}
+
+fn tokens(expression: &str) -> Vec<String> {
+    let operators = ["!", "&", "|", "(", ")"];
+    let spaced =
+        operators.iter().fold(expression.to_owned(), |text, op| text.replace(op, &format!(" {op} ")));
+    spaced.split_whitespace().map(str::to_owned).collect()
+}
+
+type Tokens = Peekable<IntoIter<String>>;
+
+/// As in Spring, `&` and `|` may be mixed only with brackets.
+fn evaluate(tokens: &mut Tokens, active: &[String]) -> Option<bool> {
+    let mut value = operand(tokens, active)?;
+    let Some(operator) = tokens.peek().filter(|token| *token == "&" || *token == "|").cloned() else {
+        return Some(value);
+    };
+    while tokens.next_if_eq(&operator).is_some() {
+        let next = operand(tokens, active)?;
+        value = if operator == "&" { value && next } else { value || next };
+    }
+    Some(value)
+}
+
+fn operand(tokens: &mut Tokens, active: &[String]) -> Option<bool> {
+    let token = tokens.next()?;
+    match token.as_str() {
+        "!" => operand(tokens, active).map(|value| !value),
+        "(" => evaluate(tokens, active).filter(|_| tokens.next().as_deref() == Some(")")),
+        ")" | "&" | "|" => None,
+        _ => Some(active.contains(&token)),
+    }
+}
