@@ -1,0 +1,34 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
+
+mod backoff;
+mod bulkhead;
+mod circuit_breaker;
+mod error;
+mod events;
+mod failure;
+mod layer;
+mod pipeline;
+mod rate_limiter;
+mod registry;
+mod retry;
+mod settings;
+mod time_limiter;
+
+pub use backoff::{Backoff, Growth};
+pub use bulkhead::{Bulkhead, BulkheadConfig, BulkheadEvent, BulkheadMetrics, BulkheadSlot};
+pub use circuit_breaker::{
+    CallTotals, CircuitBreaker, CircuitBreakerConfig, CircuitBreakerEvent, CircuitBreakerMetrics,
+    CircuitPermit, CircuitState, SlidingWindowType,
+};
+pub use error::{Error, InvalidConfig, Refusal};
+pub use events::{Event, Events, Subscription};
+pub use failure::{Classify, Failure, FailureKind, FailureSet};
+pub use gmap_properties::{ConfigError, Loader, Properties, Warning};
+pub use layer::{OnceLayer, OnceService, PipelineLayer, PipelineService};
+pub use pipeline::{Call, Pipeline, Policy};
+pub use rate_limiter::{RateLimiter, RateLimiterConfig, RateLimiterEvent, RateLimiterMetrics};
+pub use registry::Registry;
+pub use retry::{Retry, RetryBudget, RetryConfig, RetryEvent, RetryMetrics};
+pub use settings::{Monitoring, PolicyKind, Settings};
+pub use time_limiter::{TimeLimiter, TimeLimiterConfig, TimeLimiterEvent, TimeLimiterMetrics};

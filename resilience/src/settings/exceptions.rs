@@ -1,0 +1,150 @@
+//! Java exception classes as sets of failure kinds, subclasses included.
+
+use std::collections::HashMap;
+
+use gmap_properties::{ConfigError, Section, same_name};
+
+use crate::FailureKind::{self, *};
+use crate::FailureSet;
+
+/// The kinds that YAML can name, besides HTTP statuses.
+const NAMED: [FailureKind; 9] =
+    [Connect, Io, SocketTimeout, Timeout, Other, RetriesExceeded, CircuitOpen, RateLimited, BulkheadFull];
+
+const TRANSPORT: &str = "connect io socket-timeout";
+const STATUS: &str = "http-4xx http-5xx";
+
+/// Packages, their classes, and the kinds that each of those covers.
+const CLASSES: &[(&str, &str, &[&str])] = &[
+    ("java.lang", "Throwable Exception", &["all"]),
+    // Clients wrap I/O errors in unchecked exceptions, but the time limiter's is checked.
+    (
+        "java.lang",
+        "RuntimeException",
+        &[TRANSPORT, STATUS, "other retries-exceeded rate-limited bulkhead-full"],
+    ),
+    ("java.lang", "IllegalArgumentException IllegalStateException NullPointerException Error", &["none"]),
+    ("java.io", "IOException UncheckedIOException", &[TRANSPORT]),
+    ("java.io", "InterruptedIOException", &["socket-timeout"]),
+    ("java.io", "EOFException", &["io"]),
+    ("java.net", "SocketException", &["connect io"]),
+    ("java.net", "ConnectException NoRouteToHostException UnknownHostException", &["connect"]),
+    ("java.net", "SocketTimeoutException", &["socket-timeout"]),
+    ("java.net.http", "HttpTimeoutException HttpConnectTimeoutException", &["socket-timeout"]),
+    ("javax.net.ssl", "SSLException SSLHandshakeException", &["connect"]),
+    ("java.util.concurrent", "TimeoutException", &["timeout"]),
+    ("java.util.concurrent", "RejectedExecutionException", &["bulkhead-full"]),
+    (
+        "io.netty.handler.timeout",
+        "TimeoutException ReadTimeoutException WriteTimeoutException",
+        &["socket-timeout"],
+    ),
+    ("org.springframework.web.client", "RestClientException", &[TRANSPORT, STATUS, "other"]),
+    ("org.springframework.web.client", "ResourceAccessException", &[TRANSPORT]),
+    ("org.springframework.web.client", "RestClientResponseException HttpStatusCodeException", &[STATUS]),
+    ("org.springframework.web.client", "HttpServerErrorException", &["http-5xx"]),
+    ("org.springframework.web.client", "HttpClientErrorException", &["http-4xx"]),
+    ("org.springframework.web.client", "UnknownContentTypeException", &["other"]),
+    ("org.springframework.web.server", "ResponseStatusException", &[STATUS]),
+    (WEB_CLIENT, "WebClientException", &[TRANSPORT, STATUS]),
+    (WEB_CLIENT, "WebClientRequestException", &[TRANSPORT]),
+    (WEB_CLIENT, "WebClientResponseException", &[STATUS]),
+    ("feign", "FeignException", &[TRANSPORT, STATUS, "other"]),
+    ("feign", "RetryableException", &[TRANSPORT]),
+    ("feign.FeignException", "FeignServerException", &["http-5xx"]),
+    ("feign.FeignException", "FeignClientException", &["http-4xx"]),
+    ("feign.codec", "DecodeException", &["other"]),
+    ("io.github.resilience4j.circuitbreaker", "CallNotPermittedException", &["circuit-open"]),
+    ("io.github.resilience4j.ratelimiter", "RequestNotPermitted", &["rate-limited"]),
+    ("io.github.resilience4j.bulkhead", "BulkheadFullException", &["bulkhead-full"]),
+    ("io.github.resilience4j.retry", "MaxRetriesExceededException MaxRetriesExceeded", &["retries-exceeded"]),
+];
+
+const WEB_CLIENT: &str = "org.springframework.web.reactive.function.client";
+
+/// The classes that Spring and Feign nest inside their HTTP exceptions.
+const STATUS_CLASSES: &[(&str, u16)] = &[
+    ("BadRequest", 400),
+    ("Unauthorized", 401),
+    ("Forbidden", 403),
+    ("NotFound", 404),
+    ("MethodNotAllowed", 405),
+    ("NotAcceptable", 406),
+    ("Conflict", 409),
+    ("Gone", 410),
+    ("UnsupportedMediaType", 415),
+    ("UnprocessableEntity", 422),
+    ("TooManyRequests", 429),
+    ("InternalServerError", 500),
+    ("NotImplemented", 501),
+    ("BadGateway", 502),
+    ("ServiceUnavailable", 503),
+    ("GatewayTimeout", 504),
+];
+
+/// The built-in classes, and a team's own from `gmap.exceptions`.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Exceptions(HashMap<String, FailureSet>);
+
+impl Exceptions {
+    pub(super) fn read(section: &Section<'_>) -> Result<Self, ConfigError> {
+        let mut own = HashMap::new();
+        for (class, entry) in section.leaves() {
+            let mut kinds = FailureSet::none();
+            for name in entry.list::<String>("", Vec::new())? {
+                let known = NAMED.map(|kind| kind.to_string()).join(", ");
+                let problem = format!(
+                    "expected {known}, http-4xx, http-5xx, http-STATUS, all, none or a built-in class"
+                );
+                kinds.add(&built_in(&name).ok_or_else(|| entry.error("", problem))?);
+            }
+            own.insert(dotted(&class).to_lowercase(), kinds);
+        }
+        Ok(Self(own))
+    }
+
+    /// `None` for a name that is not known at all.
+    pub(super) fn kinds(&self, name: &str) -> Option<FailureSet> {
+        self.0.get(&dotted(name).to_lowercase()).cloned().or_else(|| built_in(name))
+    }
+}
+
+/// Spring accepts a nested class with `$` or with a dot.
+fn dotted(class: &str) -> String {
+    class.replace('$', ".")
+}
+
+fn built_in(name: &str) -> Option<FailureSet> {
+    let class = dotted(name);
+    let Some((outer, simple)) = class.rsplit_once('.') else { return named(name) };
+    let listed = CLASSES
+        .iter()
+        .find(|(package, classes, _)| *package == outer && classes.split(' ').any(|c| c == simple));
+    if let Some((_, _, names)) = listed {
+        let mut kinds = FailureSet::none();
+        names.iter().flat_map(|names| names.split(' ')).filter_map(named).for_each(|set| kinds.add(&set));
+        return Some(kinds);
+    }
+    let (_, status) = STATUS_CLASSES.iter().find(|(nested, _)| *nested == simple)?;
+    let is_nested = !STATUS_CLASSES.iter().any(|(nested, _)| outer.ends_with(nested));
+    (is_nested && built_in(outer)?.contains(Http(*status))).then(|| FailureSet::from_iter([Http(*status)]))
+}
+
+fn named(name: &str) -> Option<FailureSet> {
+    let statuses = match name.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
+        "all" => return Some(FailureSet::all()),
+        "none" => return Some(FailureSet::none()),
+        "http4xx" => 400..=499,
+        "http5xx" => 500..=599,
+        other => match other.strip_prefix("http").and_then(|status| status.parse().ok()) {
+            Some(status @ 400..=599) => status..=status,
+            _ => {
+                return NAMED
+                    .into_iter()
+                    .find(|kind| same_name(&kind.to_string(), name))
+                    .map(|k| [k].into_iter().collect());
+            }
+        },
+    };
+    Some(statuses.map(Http).collect())
+}

@@ -1,0 +1,93 @@
+//! One section under `resilience4j`: its configs and instances, read, merged and checked.
+
+use std::collections::BTreeMap;
+
+use gmap_properties::{ConfigError, Section};
+
+use super::advice::Adviser;
+use super::entry::{Entry, Values};
+use super::exceptions::Exceptions;
+use super::keys::PolicyKind;
+use super::merge::{Merged, Merger};
+
+const MAX_BLOCKS: usize = 1000;
+
+#[derive(Debug, Clone)]
+pub(super) struct Module {
+    pub(super) configs: BTreeMap<String, Merged>,
+    pub(super) instances: BTreeMap<String, Merged>,
+    pub(super) order: Option<i64>,
+    pub(super) tags: Vec<(String, String)>,
+    pub(super) metrics_enabled: bool,
+}
+
+impl Module {
+    pub(super) fn read(
+        kind: PolicyKind,
+        section: &Section<'_>,
+        exceptions: &Exceptions,
+    ) -> Result<Self, ConfigError> {
+        let configs = entries(kind, section, "configs")?;
+        let mut instances = Vec::new();
+        if let Some(alias) = kind.instances_alias() {
+            instances = entries(kind, section, alias)?;
+        }
+        for entry in entries(kind, section, "instances")? {
+            match instances.iter_mut().find(|earlier| earlier.name == entry.name) {
+                Some(earlier) => {
+                    earlier.values.extend(entry.values);
+                    earlier.unknown.extend(entry.unknown);
+                    earlier.base = entry.base.or(earlier.base.take());
+                }
+                None => instances.push(entry),
+            }
+        }
+
+        let declared = configs.iter().filter(|entry| entry.declares(kind));
+        let merger = Merger { kind, configs: declared.map(|entry| (entry.name.as_str(), entry)).collect() };
+        let int = i64::from(i32::MIN)..=i64::from(i32::MAX);
+        let mut module = Self {
+            configs: BTreeMap::new(),
+            instances: BTreeMap::new(),
+            order: kind.aspect_order().map(|(key, default)| section.within(key, default, int)).transpose()?,
+            tags: Vec::new(),
+            metrics_enabled: section.get("metrics.enabled", true)?,
+        };
+        for entry in merger.configs.values() {
+            module.configs.insert(entry.name.clone(), merger.config(entry)?);
+        }
+        for entry in instances.iter().filter(|entry| entry.declares(kind)) {
+            module.instances.insert(entry.name.clone(), merger.instance(entry)?);
+        }
+        for (name, tag) in section.section("tags").leaves() {
+            module.tags.push((name, tag.get("", String::new())?));
+        }
+
+        let adviser = Adviser { kind, module: &module, exceptions };
+        for entry in &configs {
+            adviser.review(entry, module.configs.get(&entry.name), false)?;
+        }
+        for entry in &instances {
+            adviser.review(entry, module.instances.get(&entry.name), true)?;
+        }
+        Ok(module)
+    }
+
+    /// What `name` gets, declared or on first use. `None` is the built-in defaults.
+    pub(super) fn values(&self, name: &str) -> Option<&Values> {
+        let merged = self.instances.get(name).or(self.configs.get(name)).or(self.configs.get("default"));
+        merged.map(|merged| &merged.values)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.configs.is_empty() && self.instances.is_empty()
+    }
+}
+
+fn entries<'b>(kind: PolicyKind, section: &Section<'b>, key: &str) -> Result<Vec<Entry<'b>>, ConfigError> {
+    let children = section.section(key).children();
+    if children.len() > MAX_BLOCKS {
+        return Err(section.error(key, format!("more than {MAX_BLOCKS} names")));
+    }
+    children.into_iter().map(|(name, block)| Entry::read(kind, name, block)).collect()
+}
