@@ -21,6 +21,6 @@ pub use binder::{Binder, Setting};
 pub use diagnostics::{ConfigError, Origin, Warning};
 pub use key::{closest, same_name};
 pub use loader::{Loader, retain_keys};
-pub use properties::Properties;
+pub use properties::{Properties, flatten};
 pub use section::{Found, Section, Unread};
 pub use value::{MAX_DURATION, Property};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::key::{self, Segment};
-use crate::{Origin, Warning};
+use crate::{Origin, Warning, placeholder};
 
 /// Configuration gathered by a [`Loader`](crate::Loader), with profiles already applied.
 #[derive(Clone, Default)]
@@ -32,6 +32,33 @@ impl Properties {
         let relaxed = || self.entries.iter().rfind(|entry| entry.is_at(&path)).map(|entry| &entry.value);
         exact.or_else(relaxed).map(String::as_str)
     }
+}
+
+/// The files' keys as YAML that means the same elsewhere: profiles are applied, and placeholders are
+/// filled where they can be. Environment overrides and the keys under `spring` are left out.
+pub fn flatten(properties: &Properties) -> String {
+    let quoted = |text: &str| {
+        let plain = |c: char| matches!(c, ' '..='~') && c != '"' && c != '\\';
+        let escape = |c: char| if plain(c) { c.to_string() } else { format!("\\U{:08x}", u32::from(c)) };
+        format!("\"{}\"", text.chars().map(escape).collect::<String>())
+    };
+    let step = |step: &Segment| {
+        let is_relaxed = *step == Segment::relaxed(&step.written) && step.index().is_none();
+        if is_relaxed { format!(".{}", step.written) } else { format!("[{}]", step.written) }
+    };
+    let wanted = |entry: &&Entry| {
+        !entry.is_variable() && entry.path.first().is_some_and(|first| first.canonical != "spring")
+    };
+    let (mut yaml, mut source) = (String::new(), None);
+    for entry in properties.entries.iter().filter(wanted) {
+        if source.replace(entry.source) != Some(entry.source) {
+            yaml.push_str("---\n");
+        }
+        let key: String = entry.path.iter().map(step).collect();
+        let value = placeholder::resolve(&entry.value, properties).unwrap_or_else(|_| entry.value.clone());
+        yaml.push_str(&format!("{}: {}\n", quoted(key.trim_start_matches('.')), quoted(&value)));
+    }
+    yaml
 }
 
 /// Leaves the values out, since some are secrets.

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{Classify, Error, Pipeline, Policy};
+use crate::{Classify, Error, Pipeline};
 
 type Answer<T, E> = Pin<Box<dyn Future<Output = Result<T, Error<E>>> + Send>>;
 
@@ -38,9 +38,7 @@ impl PipelineLayer {
 impl OnceLayer {
     /// A layer for a pipeline or a single policy.
     pub fn new(policies: impl Into<Pipeline>) -> Self {
-        let pipeline = policies.into();
-        let kept = pipeline.policies().iter().filter(|policy| !matches!(policy, Policy::Retry(_)));
-        Self(kept.cloned().fold(Pipeline::new(), Pipeline::with))
+        Self(policies.into().without_retry())
     }
 }
 

@@ -67,6 +67,13 @@ impl Pipeline {
         Self { policies: self.policies.iter().cloned().chain([policy.into()]).collect() }
     }
 
+    /// The same policies less any retry, for a call that is not safe to repeat.
+    #[must_use]
+    pub fn without_retry(&self) -> Self {
+        let kept = self.policies.iter().filter(|policy| !matches!(policy, Policy::Retry(_)));
+        Self { policies: kept.cloned().collect() }
+    }
+
     /// The policies, outermost first.
     pub fn policies(&self) -> &[Policy] {
         &self.policies

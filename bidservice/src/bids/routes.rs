@@ -1,0 +1,118 @@
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use gmap_common::extract::{Collection, Json, Path, Query};
+use gmap_common::input::Id;
+use gmap_common::page::{Page, PageRequest};
+use gmap_common::{ApiError, ApiResult};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::model::{Bid, BidFilter, BidUpdate, NewBid};
+use super::{create, store};
+use crate::AppState;
+
+pub(crate) fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(create_bid, update_bid, list_bids))
+        .routes(routes!(find_bid, delete_bid))
+}
+
+/// Create a bid
+///
+/// Its tenant must exist: create it in userservice first. While userservice is down, this can take
+/// 20s in the default profile. After a 503 or 504 the bid may or may not exist; repeat the request
+/// with its `Idempotency-Key`.
+#[utoipa::path(post, path = "/bid", tag = "bids", request_body = NewBid,
+    params(
+        ("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
+            description = "A repeat with the same key creates nothing new"),
+        ("Prefer" = Option<String>, Header, nullable = false,
+            description = "`respond-async` stores the bid as pending where the answer would be 503"),
+    ),
+    responses(
+        (status = 201, description = "Created, now or by an earlier request with this key", body = Bid, headers(("Location" = String))),
+        (status = 202, description = "Stored as pending", body = Bid, headers(("Location" = String), ("Preference-Applied" = String))),
+        (status = 403, description = "The tenant is locked"),
+        (status = 404, description = "No such tenant"),
+        (status = 410, description = "The bid that this key made has been deleted"),
+        (status = 422, description = "The key was used for a different request"),
+        (status = 503, description = "The tenant cannot be confirmed, or the service cannot serve now"),
+    ),
+)]
+async fn create_bid(
+    State(app): State<AppState>,
+    bids: Collection,
+    headers: HeaderMap,
+    Json(new): Json<NewBid>,
+) -> ApiResult<Response> {
+    app.throttle.check_tenant(&new.tenant.tenant_id)?;
+    create::create(&app, &bids, &headers, &new).await
+}
+
+/// Update a bid
+#[utoipa::path(put, path = "/bid", tag = "bids", request_body = BidUpdate, responses(
+    (status = 200, description = "Updated", body = Bid),
+    (status = 404, description = "No such bid, or not of this tenant"),
+    (status = 409, description = "The version is not the stored one"),
+))]
+async fn update_bid(State(app): State<AppState>, Json(update): Json<BidUpdate>) -> ApiResult<Json<Bid>> {
+    let bid = existing(&app, update.id).await?;
+    let tenant_id = bid.tenant.tenant_id();
+    if update.tenant.as_ref().is_some_and(|claimed| *claimed.tenant_id != *tenant_id) {
+        return Err(not_found());
+    }
+    let updated = app.database.writes(tenant_id).run(async |db| store::update(db, &update).await).await?;
+    updated.map(Json).ok_or_else(if update.version.is_some() {
+        ApiError::version_conflict
+    } else {
+        not_found
+    })
+}
+
+/// List bids
+#[utoipa::path(get, path = "/bid", tag = "bids", params(BidFilter, PageRequest), responses(
+    (status = 200, description = "One page", body = Page<Bid>),
+))]
+async fn list_bids(
+    State(app): State<AppState>,
+    Query(filter): Query<BidFilter>,
+    Query(page): Query<PageRequest>,
+) -> ApiResult<Json<Page<Bid>>> {
+    if let Some(tenant_id) = &filter.tenant_id {
+        app.throttle.check_tenant(tenant_id)?;
+    }
+    let bids = app.database.reads().run(async |db| store::list(db, &filter, page).await).await?;
+    Ok(Json(page.page(bids, |bid| bid.id)))
+}
+
+/// Read a bid
+#[utoipa::path(get, path = "/bid/{id}", tag = "bids", params(("id" = Id, Path, example = 1)), responses(
+    (status = 200, description = "The bid", body = Bid),
+    (status = 404, description = "No such bid"),
+))]
+async fn find_bid(State(app): State<AppState>, Path(id): Path<Id>) -> ApiResult<Json<Bid>> {
+    existing(&app, id).await.map(Json)
+}
+
+/// Delete a bid
+#[utoipa::path(delete, path = "/bid/{id}", tag = "bids", params(("id" = Id, Path, example = 1)), responses(
+    (status = 204, description = "Deleted"),
+    (status = 404, description = "No such bid"),
+))]
+async fn delete_bid(State(app): State<AppState>, Path(id): Path<Id>) -> ApiResult<StatusCode> {
+    let bid = existing(&app, id).await?;
+    app.database.writes(bid.tenant.tenant_id()).run(async |db| store::delete(db, bid.id).await).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Reads a bid, and counts the request against its tenant's limits.
+async fn existing(app: &AppState, Id(id): Id) -> ApiResult<Bid> {
+    let bid = app.database.reads().run(async |db| store::find(db, id).await).await?.ok_or_else(not_found)?;
+    app.throttle.check_tenant(bid.tenant.tenant_id())?;
+    Ok(bid)
+}
+
+fn not_found() -> ApiError {
+    ApiError::not_found("bid-not-found", "there is no such bid")
+}

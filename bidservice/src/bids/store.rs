@@ -1,0 +1,161 @@
+use std::time::Duration;
+
+use gmap_common::page::PageRequest;
+use gmap_common::tenant::Tenant;
+use sqlx::types::Json;
+use sqlx::{PgConnection, Result};
+
+use super::idempotency::{Attempt, UsedKey};
+use super::model::{Bid, BidFilter, BidUpdate, NewBid, TenantCheck};
+
+pub(super) const KEY_IS_UNIQUE: &str = "key_is_unique";
+/// Rows changed by one statement of a job, so that it holds no lock for long.
+pub(super) const BATCH: u64 = 1000;
+
+macro_rules! insert_bid {
+    () => {
+        "INSERT INTO bids (tenant_id, bidname, bidstatus, bidwinner, tenant, tenant_check)
+         VALUES ($1, $2, $3, $4, $5, $6) RETURNING *"
+    };
+}
+
+/// The bid and its key are one statement, so neither is ever stored without the other.
+pub(super) async fn insert(
+    db: &mut PgConnection,
+    bid: &NewBid,
+    (tenant, check): (Option<&Tenant>, TenantCheck),
+    attempt: Option<&Attempt>,
+) -> Result<Bid> {
+    const WITH_KEY: &str = concat!(
+        "WITH bid AS (",
+        insert_bid!(),
+        "), key AS (INSERT INTO idempotency_keys (tenant_id, key, request_hash, bid_id) SELECT $1, $7, $8, id FROM bid)
+         SELECT * FROM bid"
+    );
+    let query = sqlx::query_as(if attempt.is_some() { WITH_KEY } else { insert_bid!() })
+        .bind(&bid.tenant.tenant_id)
+        .bind(&bid.bidname)
+        .bind(bid.status())
+        .bind(&bid.bidwinner)
+        .bind(tenant.map(Json))
+        .bind(check);
+    match attempt {
+        Some(attempt) => query.bind(&attempt.key).bind(&attempt.request_hash).fetch_one(db).await,
+        None => query.fetch_one(db).await,
+    }
+}
+
+pub(super) async fn find(db: &mut PgConnection, id: i64) -> Result<Option<Bid>> {
+    sqlx::query_as("SELECT * FROM bids WHERE id = $1").bind(id).fetch_optional(db).await
+}
+
+pub(super) async fn list(db: &mut PgConnection, filter: &BidFilter, page: PageRequest) -> Result<Vec<Bid>> {
+    sqlx::query_as(
+        "SELECT * FROM bids
+         WHERE ($1::text IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR bidstatus = $2)
+             AND ($3::text IS NULL OR tenant_check = $3) AND id > $4
+         ORDER BY id LIMIT $5",
+    )
+    // Planned anew each time, since the best index depends on the filter.
+    .persistent(false)
+    .bind(&filter.tenant_id)
+    .bind(&filter.bidstatus)
+    .bind(filter.tenant_check)
+    .bind(page.after())
+    .bind(page.rows_to_fetch())
+    .fetch_all(db)
+    .await
+}
+
+/// `None` if there is no such bid at that version.
+pub(super) async fn update(db: &mut PgConnection, update: &BidUpdate) -> Result<Option<Bid>> {
+    sqlx::query_as(
+        "UPDATE bids SET
+             bidname = coalesce($3, bidname), bidstatus = coalesce($4, bidstatus),
+             bidwinner = CASE WHEN $5 THEN $6 ELSE bidwinner END, version = version + 1, time_updated = now()
+         WHERE id = $1 AND version = coalesce($2, version) RETURNING *",
+    )
+    .bind(update.id)
+    .bind(update.version)
+    .bind(&update.bidname)
+    .bind(&update.bidstatus)
+    .bind(update.bidwinner.is_some())
+    .bind(&update.bidwinner)
+    .fetch_optional(db)
+    .await
+}
+
+pub(super) async fn delete(db: &mut PgConnection, id: i64) -> Result<()> {
+    sqlx::query("DELETE FROM bids WHERE id = $1").bind(id).execute(db).await.map(drop)
+}
+
+pub(super) async fn find_key(db: &mut PgConnection, tenant_id: &str, key: &str) -> Result<Option<UsedKey>> {
+    sqlx::query_as("SELECT request_hash, bid_id FROM idempotency_keys WHERE tenant_id = $1 AND key = $2")
+        .bind(tenant_id)
+        .bind(key)
+        .fetch_optional(db)
+        .await
+}
+
+/// Deletes one batch, and says how many that was.
+pub(super) async fn delete_keys_older_than(db: &mut PgConnection, age: Duration) -> Result<u64> {
+    let delete = sqlx::query(
+        "DELETE FROM idempotency_keys WHERE (tenant_id, key) IN (
+             SELECT tenant_id, key FROM idempotency_keys WHERE time_created < now() - make_interval(secs => $1) LIMIT $2
+         )",
+    );
+    Ok(delete.bind(age.as_secs_f64()).bind(BATCH as i64).execute(db).await?.rows_affected())
+}
+
+/// Whether one more pending bid fits. Near the cap, transactions that ask take turns until they end.
+pub(super) async fn has_room_for_pending(db: &mut PgConnection, cap: i64) -> Result<bool> {
+    /// More than can be inserted at once.
+    const NEAR: i64 = 1000;
+    let count = || sqlx::query_scalar::<_, i64>("SELECT count(*) FROM bids WHERE tenant_check = 'pending'");
+    match count().fetch_one(&mut *db).await? {
+        pending if pending >= cap => Ok(false),
+        pending if pending + NEAR < cap => Ok(true),
+        _ => {
+            sqlx::query("SELECT pg_advisory_xact_lock(2, 1)").execute(&mut *db).await?;
+            Ok(count().fetch_one(db).await? < cap)
+        }
+    }
+}
+
+pub(super) async fn newest_pending(db: &mut PgConnection, tenant_id: &str) -> Result<Option<i64>> {
+    sqlx::query_scalar("SELECT max(id) FROM bids WHERE tenant_id = $1 AND tenant_check = 'pending'")
+        .bind(tenant_id)
+        .fetch_one(db)
+        .await
+}
+
+/// Makes one batch of a tenant's pending bids live or rejected, and says how many that was.
+pub(super) async fn settle(
+    db: &mut PgConnection,
+    tenant_id: &str,
+    up_to_id: i64,
+    verdict: Result<&Tenant, &str>,
+) -> Result<u64> {
+    let update = sqlx::query(
+        "UPDATE bids SET tenant = $4, rejection = $5, tenant_check = $6, version = version + 1, time_updated = now()
+         WHERE id IN (
+             SELECT id FROM bids WHERE tenant_id = $1 AND tenant_check = 'pending' AND id <= $2
+             ORDER BY id LIMIT $3 FOR UPDATE
+         )",
+    );
+    let check = if verdict.is_ok() { TenantCheck::Live } else { TenantCheck::Rejected };
+    let update = update
+        .bind(tenant_id)
+        .bind(up_to_id)
+        .bind(BATCH as i64)
+        .bind(verdict.ok().map(Json))
+        .bind(verdict.err());
+    Ok(update.bind(check).execute(db).await?.rows_affected())
+}
+
+/// The five tenants with the most pending bids.
+pub(crate) async fn largest_backlogs(db: &mut PgConnection) -> Result<Vec<(String, i64)>> {
+    sqlx::query_as("SELECT tenant_id, count(*) FROM bids WHERE tenant_check = 'pending' GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 5")
+        .fetch_all(db)
+        .await
+}

@@ -1,0 +1,98 @@
+//! Stored copies. Their times are Postgres's, so that replicas need not agree on the time.
+
+use std::time::Duration;
+
+use gmap_common::tenant::Tenant;
+use sqlx::types::Json;
+use sqlx::{PgConnection, Result};
+use tokio::time::Instant;
+
+/// What userservice said about a tenant, at some moment between `asked` and now.
+pub(super) struct Answer<'t> {
+    pub(super) tenant_id: &'t str,
+    pub(super) tenant: Option<Tenant>,
+    pub(super) asked: Instant,
+}
+
+#[derive(sqlx::FromRow)]
+pub(super) struct StoredCopy {
+    #[sqlx(json)]
+    pub(super) tenant: Tenant,
+    pub(super) age_seconds: f64,
+}
+
+pub(super) async fn find(db: &mut PgConnection, tenant_id: &str) -> Result<Option<StoredCopy>> {
+    sqlx::query_as(
+        "SELECT tenant, greatest(extract(epoch FROM now() - confirmed_at), 0)::float8 AS age_seconds
+         FROM tenant_copies WHERE tenant_id = $1 AND tenant IS NOT NULL",
+    )
+    .bind(tenant_id)
+    .fetch_optional(db)
+    .await
+}
+
+/// Stores `answer` unless the stored one may be newer. An unchanged one is rewritten only if it is
+/// older than `rewrite_after`.
+pub(super) async fn write(
+    db: &mut PgConnection,
+    answer: &Answer<'_>,
+    for_a_bid: bool,
+    rewrite_after: Duration,
+) -> Result<()> {
+    sqlx::query(
+        "INSERT INTO tenant_copies AS stored (tenant_id, tenant, confirmed_at, written_at, used_at)
+         VALUES ($1, $2, now() - make_interval(secs => $3), now(), CASE WHEN $4 THEN now() END)
+         ON CONFLICT (tenant_id) DO UPDATE SET
+             tenant = excluded.tenant, confirmed_at = greatest(stored.confirmed_at, excluded.confirmed_at),
+             written_at = excluded.written_at, used_at = coalesce(excluded.used_at, stored.used_at)
+         WHERE CASE
+             WHEN excluded.tenant = stored.tenant THEN excluded.confirmed_at > stored.confirmed_at + make_interval(secs => $5)
+             WHEN excluded.confirmed_at >= stored.written_at THEN true
+             -- From here on, the two lookups overlapped.
+             WHEN excluded.tenant IS NULL THEN stored.tenant IS NULL OR excluded.confirmed_at > stored.confirmed_at
+             WHEN stored.tenant IS NULL THEN false
+             ELSE (excluded.tenant -> 'id', excluded.tenant -> 'version', excluded.confirmed_at)
+                 > (stored.tenant -> 'id', stored.tenant -> 'version', stored.confirmed_at)
+         END",
+    )
+    .bind(answer.tenant_id)
+    .bind(answer.tenant.as_ref().map(Json))
+    .bind(answer.asked.elapsed().as_secs_f64())
+    .bind(for_a_bid)
+    .bind(rewrite_after.as_secs_f64())
+    .execute(db)
+    .await
+    .map(drop)
+}
+
+pub(super) async fn count(db: &mut PgConnection) -> Result<i64> {
+    sqlx::query_scalar("SELECT count(tenant) FROM tenant_copies").fetch_one(db).await
+}
+
+/// One copy, or with `None` all.
+pub(super) async fn delete(db: &mut PgConnection, tenant_id: Option<&str>) -> Result<()> {
+    let delete = sqlx::query(
+        "DELETE FROM tenant_copies WHERE tenant IS NOT NULL AND tenant_id = coalesce($1, tenant_id)",
+    );
+    delete.bind(tenant_id).execute(db).await.map(drop)
+}
+
+/// Copies too old to fall back on, and records of missing tenants that have outlasted every lookup.
+pub(super) async fn delete_expired(db: &mut PgConnection, max_age: Duration) -> Result<()> {
+    let delete = sqlx::query(
+        "DELETE FROM tenant_copies
+         WHERE written_at < now() - CASE WHEN tenant IS NULL THEN interval '1 hour' ELSE make_interval(secs => $1) END",
+    );
+    delete.bind(max_age.as_secs_f64()).execute(db).await.map(drop)
+}
+
+pub(super) async fn used_within(db: &mut PgConnection, period: Duration, limit: i64) -> Result<Vec<String>> {
+    sqlx::query_scalar(
+        "SELECT tenant_id FROM tenant_copies WHERE tenant IS NOT NULL AND used_at > now() - make_interval(secs => $1)
+         ORDER BY confirmed_at LIMIT $2",
+    )
+    .bind(period.as_secs_f64())
+    .bind(limit)
+    .fetch_all(db)
+    .await
+}

@@ -1,0 +1,61 @@
+//! The drills there are.
+
+use anyhow::{Context, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Drill {
+    Down,
+    Hung,
+    Flaky,
+    Slow,
+    PostgresCrash,
+    Killed,
+    Overload,
+    NoisyTenant,
+}
+
+impl Drill {
+    pub(super) const ALL: [Self; 8] = [
+        Self::Down,
+        Self::Hung,
+        Self::Flaky,
+        Self::Slow,
+        Self::PostgresCrash,
+        Self::Killed,
+        Self::Overload,
+        Self::NoisyTenant,
+    ];
+
+    pub(super) fn named(name: &str) -> Result<Vec<Self>> {
+        if name == "all" {
+            return Ok(Self::ALL.into());
+        }
+        let unknown = || {
+            format!("there is no drill named `{name}`; choose all, {}", Self::ALL.map(Self::name).join(", "))
+        };
+        Ok(vec![Self::ALL.into_iter().find(|drill| drill.name() == name).with_context(unknown)?])
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        self.describe().0
+    }
+
+    pub(super) fn what_breaks(self) -> &'static str {
+        self.describe().1
+    }
+
+    fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Down => ("userservice-down", "userservice is stopped, then started"),
+            Self::Hung => {
+                ("userservice-hung", "userservice is frozen: connections open, but nothing answers")
+            }
+            Self::Flaky => ("userservice-flaky", "userservice fails 30% of its calls"),
+            Self::Slow => ("userservice-slow", "userservice answers, but slowly"),
+            Self::PostgresCrash => ("postgres-crash", "Postgres is killed, then started"),
+            Self::Killed => ("bidservice-killed", "bidservice gets kill -9, three times"),
+            Self::Overload => ("overload", "slow writes pin capacity, and three times that load arrives"),
+            Self::NoisyTenant => ("noisy-tenant", "one tenant floods bidservice"),
+        }
+    }
+}

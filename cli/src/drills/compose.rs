@@ -1,0 +1,124 @@
+//! A drill's stack as containers, in a Compose project of its own.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use tokio::process::Command;
+
+use super::target::{Api, persist};
+use crate::services::checkout;
+use crate::stack::{Action, Launch, POSTGRES};
+
+/// A first build compiles everything.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
+const READY_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(super) struct Compose {
+    /// The program, and the arguments that select the project.
+    command: Vec<OsString>,
+    ports: Vec<(&'static str, u16)>,
+}
+
+impl Compose {
+    pub(super) async fn new(directory: &Path, launches: &[Launch], token: &str) -> Result<Self> {
+        let root = checkout().context("--compose builds the images, so run it in a checkout of GMAP")?;
+        let mut compose = Self {
+            command: vec!["docker".into()],
+            ports: launches.iter().map(|launch| (launch.name, launch.port)).collect(),
+        };
+        compose.run(&["info"]).await.context("--compose needs a running Docker engine")?;
+        let has_plugin = compose.run(&["compose", "version"]).await.is_ok();
+
+        let mut file = json!({ "services": {} });
+        for Launch { name, .. } in launches {
+            let volume = format!("{}:/drill.yml:ro", directory.join(format!("{name}.yml")).display());
+            let environment = json!({ "SPRING_CONFIG_LOCATION": "/drill.yml", "SPRING_PROFILES_ACTIVE": "", "GMAP_ADMIN_TOKEN": token, "OTEL_SDK_DISABLED": "true" });
+            file["services"][container(name)] = json!({ "volumes": [volume], "environment": environment });
+        }
+        let overrides = directory.join("compose.json");
+        std::fs::write(&overrides, file.to_string())?;
+        let project = format!("gmap-drill-{}", &uuid::Uuid::new_v4().to_string()[..8]);
+        compose.command =
+            if has_plugin { vec!["docker".into(), "compose".into()] } else { vec!["docker-compose".into()] };
+        compose.command.extend([
+            "-p".into(),
+            project.into(),
+            "-f".into(),
+            root.join("docker-compose.yml").into(),
+            "-f".into(),
+            overrides.into(),
+        ]);
+        Ok(compose)
+    }
+
+    pub(super) async fn start(&self, api: &Api) -> Result<()> {
+        self.run(&["up", "--build", "--detach"]).await?;
+        for (name, _) in &self.ports {
+            wait_until_ready(api, name).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn act(&self, action: Action, part: &str, api: &Api) -> Result<()> {
+        let verb = match action {
+            Action::Start => "start",
+            Action::Stop => "stop",
+            Action::Kill => "kill",
+            Action::Freeze => "pause",
+            Action::Thaw => "unpause",
+        };
+        // Through Docker itself, which is quicker and does not wait for other containers' health.
+        let id = self.run(&["ps", "--all", "--quiet", &container(part)]).await?;
+        Self { command: vec!["docker".into()], ports: Vec::new() }.run(&[verb, id.trim()]).await?;
+        match action {
+            Action::Start if part == POSTGRES => {
+                let is_ready = ["exec", "-T", POSTGRES, "pg_isready", "--host=127.0.0.1"];
+                persist(READY_TIMEOUT, async || self.run(&is_ready).await.map(drop)).await
+            }
+            Action::Start => wait_until_ready(api, part).await,
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn remove(&self) {
+        // It fails unless something is frozen.
+        let _ = self.run(&["unpause"]).await;
+        if let Err(error) = self.run(&["down", "--volumes", "--rmi", "local", "--timeout", "2"]).await {
+            eprintln!("gmap: the drill's containers may still be there: {error:#}");
+        }
+    }
+
+    async fn run(&self, arguments: &[&str]) -> Result<String> {
+        let (program, selection) = self.command.split_first().context("no command")?;
+        let mut command = Command::new(program);
+        command.args(selection).args(arguments).stdin(Stdio::null());
+        command.envs(
+            self.ports.iter().map(|(name, port)| (format!("{}_PORT", name.to_uppercase()), port.to_string())),
+        );
+        // In a group of its own, so that a second Ctrl-C does not cut the clean-up short.
+        let output =
+            tokio::time::timeout(COMMAND_TIMEOUT, command.process_group(0).kill_on_drop(true).output())
+                .await?;
+        let output = output.with_context(|| format!("cannot run {}", program.display()))?;
+        ensure!(
+            output.status.success(),
+            "`{}` failed:\n{}",
+            arguments.join(" "),
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+fn container(part: &str) -> String {
+    if part == POSTGRES { part.to_owned() } else { format!("{part}-app") }
+}
+
+async fn wait_until_ready(api: &Api, service: &str) -> Result<()> {
+    let ready = persist(READY_TIMEOUT, async || api.get(service, "/actuator/health/readiness").await).await;
+    ready.map(drop).with_context(|| format!("{service} is not ready in time"))
+}

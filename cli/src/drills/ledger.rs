@@ -1,0 +1,110 @@
+//! Compares what was acknowledged with what is stored.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::target::{Api, BIDSERVICE, persist};
+
+const SETTLE_WITHIN: Duration = Duration::from_secs(60);
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Ledger {
+    pub(super) acknowledged: usize,
+    /// Acknowledged, but not stored under that id.
+    pub(super) lost: usize,
+    /// Stored copies beyond the first.
+    pub(super) duplicated: usize,
+    /// Still pending, or rejected although the tenant exists.
+    pub(super) unsettled: usize,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    items: Vec<StoredBid>,
+    next: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredBid {
+    id: i64,
+    bidname: String,
+    tenant_check: String,
+}
+
+impl Ledger {
+    /// It first gives pending bids their time to settle.
+    pub(super) async fn reconcile(api: &Api, acknowledged: &[(String, i64)]) -> Result<Self> {
+        let settled = async || {
+            ensure!(read_page(api, "tenantCheck=pending&limit=1").await?.items.is_empty());
+            Ok(())
+        };
+        // Those that do not are counted below.
+        let _ = persist(SETTLE_WITHIN, settled).await;
+
+        let (mut ids_by_name, mut unsettled) = (HashMap::<String, Vec<i64>>::new(), 0);
+        let mut after = Some("0".to_owned());
+        while let Some(cursor) = after {
+            let page = read_page(api, &format!("limit=500&after={cursor}")).await?;
+            for bid in page.items {
+                unsettled += usize::from(bid.tenant_check == "pending" || bid.tenant_check == "rejected");
+                ids_by_name.entry(bid.bidname).or_default().push(bid.id);
+            }
+            after = page.next;
+        }
+        let acknowledged: HashSet<_> = acknowledged.iter().collect();
+        Ok(Self {
+            acknowledged: acknowledged.len(),
+            lost: acknowledged
+                .iter()
+                .filter(|(name, id)| ids_by_name.get(name).is_none_or(|ids| !ids.contains(id)))
+                .count(),
+            duplicated: ids_by_name.values().map(|ids| ids.len() - 1).sum(),
+            unsettled,
+        })
+    }
+}
+
+async fn read_page(api: &Api, query: &str) -> Result<Page> {
+    let page = persist(Duration::from_secs(30), async || api.get(BIDSERVICE, &format!("/bid?{query}")).await)
+        .await?;
+    Ok(serde_json::from_value(page)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use gmap_common::testing::TestService;
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn reconciling_notices_a_deleted_and_a_doubled_bid() {
+        let users = TestService::start(userservice::SERVICE, "").await;
+        let bids =
+            TestService::start(bidservice::SERVICE, &format!("gmap.userservice.url: {}", users.url)).await;
+        users.post("/tenant", json!({ "tenantId": "acme" })).await.assert(201);
+        let create = async |name: &str| {
+            let bid = bids
+                .post("/bid", json!({ "bidname": name, "tenant": { "tenantId": "acme" } }))
+                .await
+                .assert(201);
+            (name.to_owned(), bid["id"].as_i64().unwrap())
+        };
+        let acknowledged = [create("kept").await, create("deleted").await, create("doubled").await];
+        let api =
+            Api::new([(BIDSERVICE, bids.url.clone())].into(), "unused".to_owned(), Duration::from_secs(30))
+                .unwrap();
+        let ledger = |lost, duplicated| Ledger { acknowledged: 3, lost, duplicated, unsettled: 0 };
+        assert_eq!(Ledger::reconcile(&api, &acknowledged).await.unwrap(), ledger(0, 0));
+
+        bids.delete(&format!("/bid/{}", acknowledged[1].1)).await.assert(204);
+        assert_eq!(Ledger::reconcile(&api, &acknowledged).await.unwrap(), ledger(1, 0));
+        create("doubled").await;
+        assert_eq!(Ledger::reconcile(&api, &acknowledged).await.unwrap(), ledger(1, 1));
+    }
+}

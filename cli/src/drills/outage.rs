@@ -1,0 +1,66 @@
+//! What each drill does to the stack as a phase begins.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::catalog::Drill;
+use super::plan::{BROKEN, HEALTHY, Plan, RESTORED};
+use super::target::{BIDSERVICE, Target, USERSERVICE};
+use crate::stack::{Action, POSTGRES};
+
+const KILLS: u32 = 3;
+
+/// Done before the phase's first request, so that all of them meet the breakage.
+pub(super) async fn before(phase: usize, plan: &Plan, target: &mut Target) -> Result<()> {
+    let delay = plan.delay.as_millis() as u64;
+    match (plan.drill, phase) {
+        // Renewed for the second phase, since a fault lasts an hour at most.
+        (Drill::Overload, HEALTHY | BROKEN) => {
+            fault(target, BIDSERVICE, json!({ "target": "database", "latency": delay })).await
+        }
+        (Drill::Flaky, BROKEN) => {
+            fault(target, USERSERVICE, json!({ "target": "api", "errorRate": 0.3 })).await
+        }
+        (Drill::Slow, BROKEN) => {
+            fault(target, USERSERVICE, json!({ "target": "api", "latency": delay })).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Done while the phase's requests arrive.
+pub(super) async fn during(phase: usize, plan: &Plan, target: &mut Target) -> Result<()> {
+    match (plan.drill, phase) {
+        (Drill::Down, BROKEN) => target.act(Action::Stop, USERSERVICE).await,
+        (Drill::Down, RESTORED) => target.act(Action::Start, USERSERVICE).await,
+        (Drill::Hung, BROKEN) => target.act(Action::Freeze, USERSERVICE).await,
+        (Drill::Hung, RESTORED) => target.act(Action::Thaw, USERSERVICE).await,
+        (Drill::PostgresCrash, BROKEN) => target.act(Action::Kill, POSTGRES).await,
+        (Drill::PostgresCrash, RESTORED) => target.act(Action::Start, POSTGRES).await,
+        (Drill::Flaky | Drill::Slow, RESTORED) => clear_faults(target, USERSERVICE).await,
+        (Drill::Overload, RESTORED) => clear_faults(target, BIDSERVICE).await,
+        (Drill::Killed, BROKEN) => {
+            let began = tokio::time::Instant::now();
+            for kill in 0..KILLS {
+                tokio::time::sleep_until(began + plan.lengths[BROKEN] * kill / KILLS).await;
+                target.act(Action::Kill, BIDSERVICE).await?;
+                tokio::time::sleep(Duration::from_millis(500)).await;
+                target.act(Action::Start, BIDSERVICE).await?;
+            }
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn fault(target: &Target, service: &str, mut fault: Value) -> Result<()> {
+    fault["duration"] = "1h".into();
+    target.api.call(Method::POST, service, "/actuator/faults", Some(fault)).await.map(drop)
+}
+
+async fn clear_faults(target: &Target, service: &str) -> Result<()> {
+    target.api.call(Method::DELETE, service, "/actuator/faults", None).await.map(drop)
+}

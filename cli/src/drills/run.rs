@@ -1,0 +1,102 @@
+//! One drill under one configuration, from its first bid to its verdict.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::Serialize;
+use tokio::time::Instant;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use super::catalog::Drill;
+use super::figures::{Figures, Second};
+use super::ledger::Ledger;
+use super::load::{self, Load};
+use super::outage;
+use super::plan::{Plan, RESTORED};
+use super::promises::{self, Promise};
+use super::record::{Record, Recorder};
+use super::setup::Setup;
+use super::target::Target;
+use super::terminal::Terminal;
+
+/// Its fields are what `--json` prints.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Outcome {
+    #[serde(serialize_with = "by_name")]
+    pub(super) drill: Drill,
+    pub(super) configuration: String,
+    pub(super) pipeline: String,
+    pub(super) rate: f64,
+    pub(super) passed: bool,
+    #[serde(flatten)]
+    pub(super) ledger: Ledger,
+    pub(super) promises: Vec<Promise>,
+    #[serde(flatten)]
+    pub(super) figures: Figures,
+    pub(super) seconds: Vec<Second>,
+    #[serde(skip)]
+    pub(super) record: Record,
+}
+
+fn by_name<S: serde::Serializer>(drill: &Drill, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(drill.name())
+}
+
+pub(super) async fn run(
+    target: &mut Target,
+    plan: &Plan,
+    setup: &Setup,
+    terminal: Terminal,
+) -> Result<Outcome> {
+    target.start().await?;
+    load::create_tenants(&target.api).await?;
+
+    let recorder = Arc::new(Recorder { began: Instant::now(), record: Record::default().into() });
+    let load = Load {
+        api: target.api.clone(),
+        plan: plan.clone(),
+        recorder: Arc::clone(&recorder),
+        requests: TaskTracker::new(),
+    };
+    // In tasks of their own, since starting and stopping Postgres blocks this one.
+    let watcher = in_background(load.clone().watch(setup.breaker.as_ref().map(|(name, _)| name.clone())));
+    let progress = in_background(terminal.follow(Arc::clone(&recorder)));
+    for (phase, length) in plan.lengths.into_iter().enumerate() {
+        outage::before(phase, plan, target).await?;
+        recorder.record.lock().boundaries.push(recorder.now());
+        let (began, _sender) = (Instant::now(), in_background(load.clone().send_in(phase)));
+        outage::during(phase, plan, target).await?;
+        if phase == RESTORED {
+            // However long the repair took, the whole phase follows it.
+            recorder.record.lock().repaired = recorder.now();
+            tokio::time::sleep(length).await;
+        }
+        tokio::time::sleep_until(began + length).await;
+    }
+    recorder.record.lock().boundaries.push(recorder.now());
+    load.requests.close();
+    load.requests.wait().await;
+    drop((watcher, progress));
+
+    let record = recorder.record.lock().clone();
+    let ledger = Ledger::reconcile(&target.api, &record.acknowledged).await?;
+    let figures = Figures::of(&record);
+    let promises = promises::check(plan, setup, &record, &figures, &ledger);
+    Ok(Outcome {
+        drill: plan.drill,
+        configuration: setup.label.clone(),
+        pipeline: setup.pipeline.clone(),
+        rate: plan.rate,
+        passed: promises.iter().all(|promise| promise.held),
+        ledger,
+        promises,
+        figures,
+        seconds: Second::all(&record),
+        record,
+    })
+}
+
+fn in_background(work: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(work))
+}

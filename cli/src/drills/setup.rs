@@ -1,0 +1,157 @@
+//! One configuration to drill, and what the drills need to know about it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use gmap_common::Inspection;
+use gmap_properties::{Loader, Property, flatten};
+use gmap_resilience::{CircuitBreakerConfig, Policy, RetryBudget};
+
+use crate::overlay::{self, Overlay};
+use crate::services::{SERVICES, checkout_config};
+
+const DEFAULT_PROFILE: &str = "production";
+
+pub(super) struct Setup {
+    /// The file's or the profile's name.
+    pub(super) label: String,
+    pub(super) profiles: Vec<String>,
+    /// Each service's whole configuration, so that it runs alike as a process and in a container.
+    pub(super) yaml: Vec<ServiceYaml>,
+    pub(super) pipeline: String,
+    pub(super) breaker: Option<(String, CircuitBreakerConfig)>,
+    pub(super) budget: Option<RetryBudget>,
+    pub(super) attempt_limit: Duration,
+    pub(super) deadline: Duration,
+    /// The longest that one lookup can take.
+    pub(super) longest_lookup: Duration,
+    pub(super) write_connections: u32,
+    /// A tenant's hard limit per second, if it has one.
+    pub(super) tenant_limit: Option<u32>,
+}
+
+pub(super) struct ServiceYaml {
+    pub(super) name: &'static str,
+    pub(super) context_path: String,
+    pub(super) text: String,
+}
+
+impl Setup {
+    /// The first is that of `overlay`. A file among the `others` is run in the same way as its file.
+    pub(super) async fn all(overlay: &Overlay, others: &[String]) -> Result<Vec<Self>> {
+        ensure!(others.len() <= 3, "--compare can be given at most three times");
+        let mut setups = vec![Self::read(overlay.clone()).await?];
+        for other in others {
+            let is_file = Path::new(other).is_file()
+                || other.ends_with(".yml")
+                || other.ends_with(".yaml")
+                || other.contains('/');
+            let overlay = match is_file {
+                true => Overlay { config: Some(other.into()), ..overlay.clone() },
+                false => Overlay { profile: Some(other.clone()), ..Overlay::default() },
+            };
+            setups.push(Self::read(overlay).await?);
+        }
+        Ok(setups)
+    }
+
+    async fn read(mut overlay: Overlay) -> Result<Self> {
+        let file = overlay.config.as_ref().map(|file| file.display().to_string());
+        let label = file.or(overlay.profile.clone()).unwrap_or(DEFAULT_PROFILE.to_owned());
+        let asked_for_profile = overlay.profile.is_some();
+        if !asked_for_profile {
+            let own = overlay.config.iter().fold(Loader::new(), Loader::file).load()?;
+            let own = own.profiles().iter().filter(|profile| *profile != "default");
+            overlay.profile =
+                Some(own.fold(DEFAULT_PROFILE.to_owned(), |all, profile| format!("{all},{profile}")));
+        }
+        let (mut yaml, mut inspections) = (Vec::new(), Vec::new());
+        for (service, _) in SERVICES {
+            let loader = with_placeholders(overlay.loader(service, checkout_config(service).as_deref())?);
+            let text = flatten(&loader.load()?);
+            let inspection = service.inspect(loader.variable("GMAP_ADMIN_TOKEN", "unused")).await?;
+            yaml.push(ServiceYaml {
+                name: service.name,
+                context_path: setting(&inspection, "server.servlet.context-path")?,
+                text,
+            });
+            inspections.push(inspection);
+        }
+        for warning in overlay::warnings(&inspections) {
+            match warning.key == "spring.profiles.active" {
+                true if asked_for_profile => bail!("{}", warning.message),
+                true => {}
+                false => eprintln!("warning: {warning}"),
+            }
+        }
+        let at = yaml
+            .iter()
+            .position(|service| service.name == bidservice::SERVICE.name)
+            .context("bidservice is missing")?;
+        Self::describe(label, yaml, &inspections[at])
+    }
+
+    fn describe(label: String, yaml: Vec<ServiceYaml>, bidservice: &Inspection) -> Result<Self> {
+        let instance: String = setting(bidservice, "gmap.userservice.instance")?;
+        let (pipeline, settings) = (bidservice.policies.pipeline(&instance)?, bidservice.policies.settings());
+        let unmapped: Vec<_> = settings
+            .unmapped_classes(&instance)
+            .iter()
+            .map(|class| format!("\n    {class}: [connect, io, timeout, http-5xx]"))
+            .collect();
+        ensure!(
+            unmapped.is_empty(),
+            "{label} names classes that map to no failure kind, so the drill would not show what your application does. \
+             Add these lines, each with the kinds that it stands for, or `none`:\n\ngmap:\n  exceptions:{}",
+            unmapped.concat()
+        );
+        let read_timeout = setting(bidservice, "gmap.userservice.readTimeout")?;
+        let (mut breaker, mut budget, mut attempt_limit) = (None, None, read_timeout);
+        for policy in pipeline.policies() {
+            match policy {
+                Policy::CircuitBreaker(policy) => breaker = Some((policy.name().to_owned(), policy.config())),
+                Policy::Retry(policy) => budget = policy.config().budget,
+                Policy::TimeLimiter(policy) => {
+                    attempt_limit = policy.config().timeout_duration.min(read_timeout)
+                }
+                _ => {}
+            }
+        }
+        let deadline = setting(bidservice, "gmap.server.deadline")?;
+        let tiers: String = setting(bidservice, "gmap.throttle.tenant.hard")?;
+        Ok(Self {
+            label,
+            profiles: bidservice.profiles.clone(),
+            yaml,
+            pipeline: format!("fallback({pipeline})"),
+            breaker,
+            budget,
+            attempt_limit,
+            deadline,
+            longest_lookup: settings.worst_case_with(&instance, read_timeout).min(deadline),
+            write_connections: setting(bidservice, "gmap.database.writes")?,
+            tenant_limit: tiers.split(", ").find_map(|tier| tier.strip_suffix("/s")?.parse().ok()),
+        })
+    }
+}
+
+/// The environment fills placeholders, but overrides no key: it is meant for the user's own stack.
+fn with_placeholders(loader: Loader) -> Loader {
+    let is_override = |name: &str| {
+        ["GMAP", "RESILIENCE4J", "SERVER"].iter().any(|prefix| name.to_uppercase().starts_with(prefix))
+    };
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    variables
+        .filter(|(name, _)| !is_override(name))
+        .fold(loader, |loader, (name, value)| loader.variable(&name, &value))
+}
+
+fn setting<T: Property>(service: &Inspection, key: &str) -> Result<T> {
+    service
+        .settings
+        .get(key)
+        .and_then(|text| T::parse(text).ok())
+        .with_context(|| format!("{key} is not set"))
+}

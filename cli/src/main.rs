@@ -1,0 +1,73 @@
+//! `gmap`: runs GMAP without Docker, reports on Resilience4j files, and runs outage drills.
+//!
+//! Exit status: 0 fine, 1 a check failed, 2 bad usage or input.
+
+mod config;
+mod drills;
+mod overlay;
+mod services;
+mod stack;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use stack::Action;
+
+/// Prints a line. Unlike `println!`, it does not panic once the reader has gone, as in `gmap … | head`.
+macro_rules! say {
+    ($($arguments:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stdout(), $($arguments)*);
+    }};
+}
+pub(crate) use say;
+
+/// A bid system that keeps working while its parts fail. With no command, this is `gmap up`.
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    up: stack::UpArguments,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run Postgres and the services until Ctrl-C; the data is kept
+    Up(stack::UpArguments),
+    /// Stop one part of a running `gmap up`, until it is started again
+    Stop(stack::PartArguments),
+    /// Start a part that was stopped or killed
+    Start(stack::PartArguments),
+    /// Crash one part with `kill -9`; it stays down until it is started again
+    Kill(stack::PartArguments),
+    /// Show what a Resilience4j file really sets, and its traps
+    Config(config::Arguments),
+    /// Break a throw-away stack under load, and check its promises
+    Drill(drills::Arguments),
+    #[command(hide = true)]
+    Serve(services::ServeArguments),
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let result = match arguments.command.unwrap_or(Command::Up(arguments.up)) {
+        Command::Up(arguments) => block_on(stack::up(arguments)),
+        Command::Stop(arguments) => block_on(stack::ask(Action::Stop, arguments)),
+        Command::Start(arguments) => block_on(stack::ask(Action::Start, arguments)),
+        Command::Kill(arguments) => block_on(stack::ask(Action::Kill, arguments)),
+        Command::Config(arguments) => config::report(&arguments),
+        Command::Drill(arguments) => block_on(drills::run(arguments)),
+        Command::Serve(arguments) => services::serve(&arguments),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("gmap: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    tokio::runtime::Runtime::new()?.block_on(command)
+}

@@ -1,0 +1,106 @@
+//! A user's own file, laid over the services' settings.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use gmap_common::config::{Sources, TIMEOUTS};
+use gmap_common::{Inspection, Service};
+use gmap_properties::{Loader, retain_keys};
+use gmap_resilience::{Policy, Registry, Settings, Warning};
+
+/// The time for one attempt where the file has no time limiter: the client's default read timeout.
+pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default, clap::Args)]
+pub(crate) struct Overlay {
+    /// The profiles to activate, such as `production`
+    #[arg(long, value_name = "NAMES")]
+    pub(crate) profile: Option<String>,
+    /// A YAML file whose resilience4j, gmap and logging keys are laid over the defaults
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Guard the tenant lookup with this instance of the file, and with nothing that the file lacks
+    #[arg(long, value_name = "NAME", requires = "config")]
+    pub(crate) instance: Option<String>,
+}
+
+impl Overlay {
+    /// `base` stands in for the service's built-in `application.yml`.
+    pub(crate) fn loader(&self, service: &Service, base: Option<&Path>) -> Result<Loader> {
+        let sources =
+            Sources { base_config: base.map(PathBuf::from), config: None, profile: self.profile.clone() };
+        let base = sources.base(service.config);
+        let Some(file) = &self.config else { return Ok(base) };
+        let with_file = |loader: Loader| retain_keys(loader.file(file), is_taken_from_users_file);
+        let Some(instance) = self.instance.as_ref().filter(|_| service.name == bidservice::SERVICE.name)
+        else {
+            return Ok(with_file(base));
+        };
+        let base = retain_keys(base, is_kept_beside_users_instance);
+        let registry =
+            Registry::new(Settings::from_properties(&with_file(base.clone()).environment().load()?)?);
+        Ok(with_file(base.yaml("--instance", &room_for(&registry, instance)?)))
+    }
+
+    /// The flags that give a child process the same overlay.
+    pub(crate) fn flags(&self) -> Vec<OsString> {
+        let values = [
+            self.profile.clone().map(OsString::from),
+            self.config.clone().map(OsString::from),
+            self.instance.clone().map(OsString::from),
+        ];
+        let flags = ["--profile=", "--config=", "--instance="].into_iter().zip(values);
+        flags
+            .filter_map(|(flag, value)| Some([flag.into(), value?].into_iter().collect::<OsString>()))
+            .collect()
+    }
+}
+
+/// The rest of a Spring file, such as its `server.port`, is about another application.
+fn is_taken_from_users_file(key: &[&str]) -> bool {
+    matches!(key, ["gmap" | "logging", ..] | ["spring", "profiles" | "application", ..])
+        || key.iter().any(|step| step.starts_with("resilience"))
+}
+
+/// None of bidservice's own policies stays but those of its background jobs.
+fn is_kept_beside_users_instance(key: &[&str]) -> bool {
+    !matches!(key, ["resilience4j", ..]) || matches!(key, [_, _, _, "bidservicejobs" | "gmapjobs", ..])
+}
+
+/// Settings that select `instance`, with timeouts long enough never to cut it short.
+fn room_for(registry: &Registry, instance: &str) -> Result<String> {
+    let pipeline = registry.pipeline(instance)?;
+    let limits = pipeline.policies().iter().filter_map(|policy| match policy {
+        Policy::TimeLimiter(limiter) => Some(limiter.config().timeout_duration + Duration::from_secs(1)),
+        _ => None,
+    });
+    let read_timeout = limits.fold(READ_TIMEOUT, Ord::max).min(*TIMEOUTS.end());
+    let longest = registry.settings().worst_case_with(instance, read_timeout).min(*TIMEOUTS.end());
+    // A call gets nine tenths of the deadline.
+    let deadline = (longest.div_f64(0.9) + Duration::from_secs(1)).min(*TIMEOUTS.end());
+    let userservice =
+        serde_json::json!({ "instance": instance, "readTimeout": read_timeout.as_millis() as u64 });
+    Ok(format!("gmap.server.deadline: {}\ngmap.userservice: {userservice}", deadline.as_millis()))
+}
+
+/// One file is laid over all services, so a key or a profile is unknown only if none of them knows it.
+pub(crate) fn warnings(inspections: &[Inspection]) -> Vec<Warning> {
+    let is_about_use = |warning: &Warning| {
+        warning.message.starts_with("unknown key") || warning.key == "spring.profiles.active"
+    };
+    let all_give = |warning: &Warning| {
+        inspections.iter().all(|service| service.warnings.iter().any(|other| other.key == warning.key))
+    };
+    let mut warnings: Vec<Warning> = Vec::new();
+    // The last service reads the most keys, so its advice is the best.
+    for warning in inspections.iter().rev().flat_map(|service| &service.warnings) {
+        let is_said =
+            warnings.iter().any(|said| said == warning || (said.key == warning.key && is_about_use(said)));
+        if !is_said && (!is_about_use(warning) || all_give(warning)) {
+            warnings.push(warning.clone());
+        }
+    }
+    warnings
+}

@@ -1,0 +1,153 @@
+//! `gmap up`.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Arg, ArgMatches, Command, value_parser};
+use gmap_common::Service;
+use tokio::sync::Mutex;
+
+use super::control::{self, DataDirectory};
+use super::{Launch, Output, Stack, check_port};
+use crate::overlay::{self, Overlay};
+use crate::say;
+use crate::services::{SERVICES, checkout_config};
+
+#[derive(clap::Args)]
+pub(crate) struct UpArguments {
+    #[command(flatten)]
+    data: DataDirectory,
+    #[command(flatten)]
+    ports: Ports,
+    #[command(flatten)]
+    overlay: Overlay,
+}
+
+pub(crate) async fn up(arguments: UpArguments) -> Result<ExitCode> {
+    let mut interrupted = std::pin::pin!(gmap_common::shutdown_signal());
+    let directory = arguments.data.path()?;
+    let launches = launches(&arguments).await?;
+    let _lock = lock(&directory)?;
+    for (at, launch) in launches.iter().enumerate() {
+        let (name, port) = (launch.name, launch.port);
+        ensure!(
+            launches[..at].iter().all(|other| other.port != port),
+            "port {port} is given twice; change --{name}-port"
+        );
+        check_port(name, port)?;
+    }
+    let urls: Vec<_> =
+        launches.iter().map(|launch| (launch.name, launch.url().replace("127.0.0.1", "localhost"))).collect();
+
+    let postgres_directory = directory.join("postgres");
+    let stack = tokio::select! {
+        stack = Stack::start(&postgres_directory, launches) => Arc::new(Mutex::new(stack?)),
+        () = &mut interrupted => return Ok(ExitCode::SUCCESS),
+    };
+    control::listen(&directory, Arc::clone(&stack)).await?;
+    say!("{}", welcome(&directory, &urls, &arguments));
+
+    let supervise = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            stack.lock().await.revive().await;
+        }
+    };
+    tokio::select! {
+        () = supervise => {}
+        () = interrupted => {}
+    }
+    control::forget(&directory);
+    stack.lock().await.shut_down().await;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// It checks the configuration first, so that a mistake in it starts nothing.
+async fn launches(arguments: &UpArguments) -> Result<Vec<Launch>> {
+    let (mut launches, mut inspections) = (Vec::new(), Vec::new());
+    for (service, default_port) in SERVICES {
+        let base = checkout_config(service);
+        let inspection =
+            service.inspect(arguments.overlay.loader(service, base.as_deref())?.environment()).await?;
+        let mut flags = arguments.overlay.flags();
+        flags.extend(base.into_iter().flat_map(|base| ["--base-config".into(), base.into()]));
+        launches.push(Launch {
+            name: service.name,
+            port: arguments.ports.0.get(service.name).copied().unwrap_or(*default_port),
+            context_path: inspection.settings.get("server.servlet.context-path").cloned().unwrap_or_default(),
+            flags,
+            // The warnings are given here, once for all services.
+            variables: vec![("LOGGING_LEVEL_CONFIG".to_owned(), "ERROR".to_owned())],
+            output: Output::Terminal,
+        });
+        inspections.push(inspection);
+    }
+    overlay::warnings(&inspections).iter().for_each(|warning| eprintln!("warning: {warning}"));
+    Ok(launches)
+}
+
+fn lock(directory: &Path) -> Result<File> {
+    let cannot = || format!("cannot write to {}; choose another --data-dir", directory.display());
+    let lock = fs::create_dir_all(directory)
+        .and_then(|()| File::create(directory.join("lock")))
+        .with_context(cannot)?;
+    let busy = || {
+        format!("another `gmap up` is using {}; stop it, or choose another --data-dir", directory.display())
+    };
+    lock.try_lock().ok().with_context(busy)?;
+    Ok(lock)
+}
+
+fn welcome(directory: &Path, urls: &[(&str, String)], arguments: &UpArguments) -> String {
+    let mut text = format!("\nGMAP is up. Its data is in {}.\n", directory.display());
+    for (name, url) in urls {
+        text += &format!(
+            "  {name:<12} Swagger {url}/swagger-ui.html\n  {:<12} monitor {url}/admin/monitor\n",
+            ""
+        );
+    }
+    let program = if std::env::var_os("CARGO").is_some() { "cargo run -q --" } else { "gmap" };
+    let data_flag = if arguments.data.is_default() { "" } else { " --data-dir …" };
+    text + &format!(
+        "Cause an outage from another terminal: {program} stop userservice{data_flag}\nThe logs follow here. Ctrl-C stops everything.\n"
+    )
+}
+
+/// A `--NAME-port` flag for each service.
+struct Ports(BTreeMap<&'static str, u16>);
+
+impl clap::Args for Ports {
+    fn augment_args(command: Command) -> Command {
+        command.args(SERVICES.iter().map(|(Service { name, .. }, port)| {
+            let flag = Arg::new(name)
+                .long(format!("{name}-port"))
+                .value_name("PORT")
+                .value_parser(value_parser!(u16).range(1..));
+            flag.help(format!("The port of {name} [default: {port}]"))
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Ports {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(
+            SERVICES
+                .iter()
+                .filter_map(|(service, _)| Some((service.name, *matches.get_one(service.name)?)))
+                .collect(),
+        ))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|ports| *self = ports)
+    }
+}

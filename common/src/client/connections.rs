@@ -1,0 +1,73 @@
+//! The connections to one dependency.
+
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tower::{BoxError, Service, ServiceExt, service_fn};
+
+use super::settings::ClientSettings;
+use crate::telemetry::Counter;
+
+/// How long a connection that has just served a call may take to get back into the pool.
+const RETURN_GRACE: Duration = Duration::from_millis(5);
+
+tokio::task_local! {
+    /// Set while a call is being sent.
+    pub(super) static SENDING: ();
+}
+
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but sqlx links it anyway and it builds quickly"
+)]
+pub(crate) fn install_tls() {
+    // It fails only if a provider is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// A client that takes no proxy from the environment, follows no redirect and never retries by itself.
+pub fn plain_http() -> reqwest::ClientBuilder {
+    install_tls();
+    reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+}
+
+pub(super) fn pool(settings: &ClientSettings, opened: &Counter) -> reqwest::Result<reqwest::Client> {
+    let (opened, cap) = (opened.clone(), settings.max_connections);
+    let builder = plain_http()
+        .connect_timeout(settings.connect_timeout)
+        .read_timeout(settings.read_timeout)
+        .pool_idle_timeout(settings.idle_timeout)
+        .pool_max_idle_per_host(cap as usize)
+        .tcp_keepalive(Duration::from_secs(15))
+        .connector_layer(tower::layer::layer_fn(move |connector| {
+            let opened = opened.clone();
+            service_fn(move |target| connect(Clone::clone(&connector), target, opened.clone(), cap))
+        }));
+    // Plain HTTP must not need the machine's CA certificates.
+    if settings.url.starts_with("https") { builder } else { builder.tls_certs_only([]) }.build()
+}
+
+/// A cap on calls is not yet a cap on sockets: hyper starts to connect whenever no connection is
+/// idle, and if one then turns up, it finishes connecting in the background. This gives that up.
+fn connect<C, T>(
+    connector: C,
+    target: T,
+    opened: Counter,
+    cap: u32,
+) -> BoxFuture<'static, Result<C::Response, BoxError>>
+where
+    C: Service<T, Error = BoxError, Future: Send> + Send + 'static,
+    T: Send + 'static,
+{
+    Box::pin(async move {
+        if opened.get() >= cap.into() {
+            tokio::time::sleep(RETURN_GRACE).await;
+            SENDING.try_with(|()| ())?;
+        }
+        opened.increment();
+        connector.oneshot(target).await
+    })
+}

@@ -1,0 +1,167 @@
+//! The process's log: text or JSON, with levels that can change while it runs.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Layer, Registry, fmt, reload};
+
+use super::{Reading, SPANS, Samples, traces};
+use crate::config::{Config, ConfigError, Section};
+
+pub(crate) const ROOT: &str = "ROOT";
+const MAX_LOGGERS: usize = 1000;
+const LEVELS: [Level; 5] = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG, Level::TRACE];
+
+/// By logger name, with dots between its steps as in Spring.
+pub(crate) type Levels = BTreeMap<String, LevelFilter>;
+
+static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+static IN_EFFECT: Mutex<Levels> = Mutex::new(Levels::new());
+static LINES: [AtomicU64; 5] = [const { AtomicU64::new(0) }; 5];
+
+pub(crate) struct LogSettings {
+    json: bool,
+    levels: Levels,
+}
+
+pub(crate) fn configure(config: &Config) -> Result<LogSettings, ConfigError> {
+    let json = config.fixed(|root| {
+        let known = |format: &str| match format.to_lowercase() {
+            format if format == "text" || format == "json" => Ok(format),
+            _ => Err("text or json".to_owned()),
+        };
+        Ok(root.get_with("gmap.logFormat", "text".to_owned(), known)? == "json")
+    })?;
+    let levels = config.peek(read_levels)?;
+    // Levels set through the actuator stay until the file's own levels change.
+    let from_file = Mutex::new(levels.clone());
+    config.on_refresh(
+        |root, _| read_levels(root),
+        move |levels: Levels| {
+            if std::mem::replace(&mut *from_file.lock(), levels.clone()) != levels {
+                change(|in_effect| *in_effect = levels);
+            }
+        },
+    );
+    Ok(LogSettings { json, levels })
+}
+
+/// Sets the log up, unless this process has one already.
+pub(crate) fn init(LogSettings { json, levels }: LogSettings, service: &'static str) -> anyhow::Result<()> {
+    let (filter, handle) = reload::Layer::new(targets(&levels));
+    if FILTER.set(handle).is_err() {
+        return Ok(());
+    }
+    *IN_EFFECT.lock() = levels;
+    let text = (!json).then(|| fmt::layer().with_target(false).with_ansi(std::io::stdout().is_terminal()));
+    let json = json.then(|| fmt::layer().json().flatten_event(true).with_current_span(false));
+    let spans = traces::init(service)?.map(|tracer| {
+        let ours =
+            Targets::new().with_target(SPANS, Level::TRACE).with_target("gmap_resilience", Level::INFO);
+        tracing_opentelemetry::layer()
+            .with_tracer(tracer)
+            .with_location(false)
+            .with_threads(false)
+            .with_filter(ours)
+    });
+    Ok(tracing_subscriber::registry()
+        .with(filter)
+        .with(text)
+        .with(json)
+        .with(spans)
+        .with(LineCounter)
+        .try_init()?)
+}
+
+fn read_levels(root: &Section<'_>) -> Result<Levels, ConfigError> {
+    // The job library would log whole payloads, and Postgres's notices are chatter.
+    let defaults =
+        [(ROOT, LevelFilter::INFO), ("graphile_worker", LevelFilter::OFF), ("sqlx", LevelFilter::WARN)];
+    let mut levels: Levels = defaults.map(|(name, level)| (name.to_owned(), level)).into();
+    for (name, entry) in root.section("logging.level").leaves() {
+        let known =
+            |text: &str| parse_level(text).map(|_| text.to_uppercase()).ok_or(EXPECTED_LEVEL.to_owned());
+        levels.extend(
+            parse_level(&entry.get_with("", String::new(), known)?).map(|level| (logger_name(&name), level)),
+        );
+    }
+    Ok(levels)
+}
+
+pub(crate) const EXPECTED_LEVEL: &str = "one of OFF, ERROR, WARN, INFO, DEBUG and TRACE";
+
+pub(crate) fn parse_level(text: &str) -> Option<LevelFilter> {
+    match text.to_uppercase().as_str() {
+        "OFF" | "FALSE" => Some(LevelFilter::OFF),
+        "FATAL" => Some(LevelFilter::ERROR),
+        name => LEVELS.into_iter().find(|level| level.as_str() == name).map(LevelFilter::from),
+    }
+}
+
+pub(crate) fn logger_name(name: &str) -> String {
+    if name.eq_ignore_ascii_case(ROOT) {
+        return ROOT.to_owned();
+    }
+    // A variable's name cannot tell `gmap_common` from `gmap.common`.
+    name.replace("::", ".").replacen("gmap.", "gmap_", 1)
+}
+
+pub(crate) fn levels() -> Levels {
+    IN_EFFECT.lock().clone()
+}
+
+/// Sets one logger's level, or with `None` lets it inherit. It is false if there are too many.
+pub(crate) fn set_level(name: &str, level: Option<LevelFilter>) -> bool {
+    change(|levels| match level {
+        Some(_) if levels.len() >= MAX_LOGGERS && !levels.contains_key(name) => false,
+        Some(level) => (levels.insert(name.to_owned(), level), true).1,
+        None => (levels.remove(name), true).1,
+    })
+}
+
+fn change<T>(edit: impl FnOnce(&mut Levels) -> T) -> T {
+    let mut levels = IN_EFFECT.lock();
+    let result = edit(&mut levels);
+    levels.entry(ROOT.to_owned()).or_insert(LevelFilter::INFO);
+    if let Some(filter) = FILTER.get() {
+        let _ = filter.reload(targets(&levels));
+    }
+    result
+}
+
+fn targets(levels: &Levels) -> Targets {
+    let with = |targets: Targets, (name, level): (&String, &LevelFilter)| match name.as_str() {
+        ROOT => targets.with_default(*level),
+        _ => targets.with_target(name.replace('.', "::"), *level),
+    };
+    levels.iter().fold(Targets::new(), with).with_target(SPANS, Level::INFO)
+}
+
+struct LineCounter;
+
+impl<S: Subscriber> Layer<S> for LineCounter {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        if let Some(index) = LEVELS.iter().position(|level| level == event.metadata().level()) {
+            LINES[index].fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
+
+pub(crate) fn observe(samples: &mut Samples) {
+    for (level, lines) in LEVELS.iter().zip(&LINES) {
+        samples.push(
+            "logs",
+            "Log lines",
+            &[("level", level.as_str())],
+            Reading::Counter(lines.load(Ordering::Relaxed)),
+        );
+    }
+}

@@ -1,0 +1,94 @@
+//! W3C trace context, always; and OpenTelemetry spans, when the `OTEL_*` variables ask for them.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{SpanContext, TraceContextExt, TraceFlags, TraceState, TracerProvider};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
+use tracing::Span;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+use crate::context::Context;
+
+static PROVIDER: OnceLock<SdkTracerProvider> = OnceLock::new();
+
+/// The tracer, if an OTLP endpoint is set and tracing is not turned off.
+pub(super) fn init(service: &'static str) -> anyhow::Result<Option<SdkTracer>> {
+    let variable = |name: &str| std::env::var(name).unwrap_or_default().to_lowercase();
+    let has_endpoint = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
+        .iter()
+        .any(|name| !variable(name).is_empty());
+    if !has_endpoint || variable("OTEL_SDK_DISABLED") == "true" || variable("OTEL_TRACES_EXPORTER") == "none"
+    {
+        return Ok(None);
+    }
+    crate::client::install_tls();
+    let mut resource = Resource::builder();
+    if variable("OTEL_SERVICE_NAME").is_empty() {
+        resource = resource.with_service_name(service);
+    }
+    let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build()?;
+    let provider =
+        SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build();
+    Ok(Some(PROVIDER.get_or_init(|| provider).tracer("gmap")))
+}
+
+/// Sends the spans that are still queued.
+pub(crate) fn flush() {
+    if let Some(provider) = PROVIDER.get() {
+        let _ = provider.shutdown_with_timeout(Duration::from_millis(700));
+    }
+}
+
+/// Puts `span` in the trace that `traceparent` names, or in a new one.
+pub(crate) fn join(span: &Span, traceparent: Option<&str>) -> SpanContext {
+    let carrier: HashMap<_, _> =
+        traceparent.map(|value| ("traceparent".to_owned(), value.to_owned())).into_iter().collect();
+    let parent = TraceContextPropagator::new().extract_with_context(&opentelemetry::Context::new(), &carrier);
+    let inherited = Some(parent.span().span_context().clone()).filter(SpanContext::is_valid);
+    if PROVIDER.get().is_some() {
+        let _ = span.set_parent(parent);
+    }
+    let new = || {
+        let (trace, span) = (fastrand::u128(1..).into(), fastrand::u64(1..).into());
+        SpanContext::new(trace, span, TraceFlags::SAMPLED, false, TraceState::NONE)
+    };
+    let trace = exported(span).or(inherited).unwrap_or_else(new);
+    span.record("trace_id", tracing::field::display(trace.trace_id()));
+    trace
+}
+
+/// The `traceparent` for work that the current span causes.
+pub(crate) fn traceparent() -> Option<String> {
+    let trace = exported(&Span::current()).or_else(|| Some(Context::current()?.trace))?;
+    Some(format!("00-{}-{}-{:02x}", trace.trace_id(), trace.span_id(), trace.trace_flags()))
+}
+
+/// Names `span` for the exporter only, which keeps the logs' lines short.
+pub(crate) fn describe(span: &Span, name: impl FnOnce() -> String, status: Option<u16>, failed: bool) {
+    if PROVIDER.get().is_none() {
+        return;
+    }
+    let context = span.context();
+    context.span().update_name(name());
+    if let Some(status) = status {
+        span.set_attribute("http.response.status_code", i64::from(status));
+    }
+    if failed {
+        span.set_status(opentelemetry::trace::Status::error(""));
+    }
+}
+
+/// What to give a span as `otel.kind`: nothing unless spans are exported.
+pub(crate) fn kind(kind: &'static str) -> Option<&'static str> {
+    PROVIDER.get().map(|_| kind)
+}
+
+fn exported(span: &Span) -> Option<SpanContext> {
+    PROVIDER.get()?;
+    Some(span.context().span().span_context().clone()).filter(SpanContext::is_valid)
+}

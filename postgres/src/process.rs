@@ -1,0 +1,53 @@
+//! The server's process, tied to the life of this one.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+/// Runs the server, and shuts it down when standard input closes. That happens however this
+/// process ends, `kill -9` included. The shell exits when the server does.
+pub(crate) const SCRIPT: &str = r#"exec 8<&0
+"$0" -D "$HERE/data" "$@" 8<&- &
+server=$!
+(read -r _ <&8; kill -INT "$server") 2>/dev/null &
+watcher=$!
+wait "$server"
+kill "$watcher" 2>/dev/null"#;
+
+pub(crate) struct Process {
+    shell: Child,
+    pid_file: PathBuf,
+}
+
+impl Process {
+    pub(crate) fn spawn(mut command: Command, pid_file: PathBuf) -> Result<Self> {
+        // A group of its own, so that Ctrl-C reaches it only after the services have stopped.
+        let shell =
+            command.stdin(Stdio::piped()).process_group(0).spawn().context("cannot start Postgres")?;
+        Ok(Self { shell, pid_file })
+    }
+
+    pub(crate) fn is_alive(&mut self) -> bool {
+        matches!(self.shell.try_wait(), Ok(None))
+    }
+
+    pub(crate) fn end_with(mut self, signal: Signal) -> Result<()> {
+        if self.is_alive() {
+            let text = std::fs::read_to_string(&self.pid_file)?;
+            let pid = text.lines().next().and_then(|line| line.parse().ok()).filter(|pid| *pid > 1);
+            kill(Pid::from_raw(pid.context("postmaster.pid holds no process id")?), signal)?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Waiting closes standard input first.
+        let _ = self.shell.wait();
+    }
+}

@@ -1,0 +1,117 @@
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use gmap_common::extract::{Collection, Json, Path, Query};
+use gmap_common::input::Key;
+use gmap_common::page::{Page, PageRequest};
+use gmap_common::tenant::{self, Tenant};
+use gmap_common::{ApiError, ApiResult};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::model::{NewTenant, TenantUpdate};
+use super::store;
+use crate::AppState;
+
+pub(crate) fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(create_tenant, update_tenant, list_tenants))
+        .routes(routes!(find_tenant, delete_tenant))
+        .routes(routes!(find_tenant_by_either_id))
+}
+
+/// Create a tenant
+#[utoipa::path(post, path = "/tenant", tag = "tenants", request_body = NewTenant, responses(
+    (status = 201, description = "Created", body = Tenant, headers(("Location" = String))),
+    (status = 409, description = "The tenantId is taken"),
+))]
+async fn create_tenant(
+    State(app): State<AppState>,
+    tenants: Collection,
+    Json(new): Json<NewTenant>,
+) -> ApiResult<Response> {
+    app.throttle.check_tenant(&new.tenant_id)?;
+    match app.database.writes(&new.tenant_id).run(async |db| store::insert(db, &new).await).await {
+        Err(error) if error.violates(store::TENANT_ID_IS_UNIQUE) => {
+            Err(ApiError::conflict("tenant-exists", format!("tenantId: `{}` is taken", new.tenant_id)))
+        }
+        created => Ok(tenants.created(&new.tenant_id, created?)),
+    }
+}
+
+/// Update or lock a tenant
+#[utoipa::path(put, path = "/tenant", tag = "tenants", request_body = TenantUpdate, responses(
+    (status = 200, description = "Updated", body = Tenant),
+    (status = 404, description = "No such tenant"),
+    (status = 409, description = "The version is not the stored one"),
+))]
+async fn update_tenant(
+    State(app): State<AppState>,
+    Json(update): Json<TenantUpdate>,
+) -> ApiResult<Json<Tenant>> {
+    app.throttle.check_tenant(&update.tenant_id)?;
+    match app.database.writes(&update.tenant_id).run(async |db| store::update(db, &update).await).await? {
+        Some(tenant) => Ok(Json(tenant)),
+        None => existing(&app, &update.tenant_id).await.and(Err(ApiError::version_conflict())),
+    }
+}
+
+/// List tenants
+#[utoipa::path(get, path = "/tenant", tag = "tenants", params(PageRequest), responses(
+    (status = 200, description = "One page", body = Page<Tenant>),
+))]
+async fn list_tenants(
+    State(app): State<AppState>,
+    Query(page): Query<PageRequest>,
+) -> ApiResult<Json<Page<Tenant>>> {
+    let tenants = app.database.reads().run(async |db| store::list(db, page).await).await?;
+    Ok(Json(page.page(tenants, |tenant| tenant.id)))
+}
+
+/// Read a tenant
+///
+/// This is what bidservice calls. It is not throttled, and is shed last.
+#[utoipa::path(get, path = "/tenant/{tenantId}", tag = "tenants", params(("tenantId" = Key, Path, example = "globex")), responses(
+    (status = 200, description = "The tenant", body = Tenant),
+    (status = 404, description = "No such tenant"),
+))]
+async fn find_tenant(State(app): State<AppState>, Path(tenant_id): Path<Key>) -> ApiResult<Json<Tenant>> {
+    app.throttle.check_tenant(&tenant_id)?;
+    existing(&app, &tenant_id).await.map(Json)
+}
+
+/// Read a tenant by its tenantId, or else by its numeric id
+#[utoipa::path(get, path = "/user/tenant/{key}", tag = "tenants", params(("key" = Key, Path, example = "globex")), responses(
+    (status = 200, description = "The tenant", body = Tenant),
+    (status = 404, description = "No such tenant"),
+))]
+async fn find_tenant_by_either_id(
+    State(app): State<AppState>,
+    Path(key): Path<Key>,
+) -> ApiResult<Json<Tenant>> {
+    let found = app.database.reads().run(async |db| store::find_by_either_id(db, &key).await).await?;
+    let found = found.ok_or_else(|| tenant::not_found(&key))?;
+    app.throttle.check_tenant(&found.tenant_id)?;
+    Ok(Json(found))
+}
+
+/// Delete a tenant that has no users
+#[utoipa::path(delete, path = "/tenant/{tenantId}", tag = "tenants", params(("tenantId" = Key, Path, example = "globex")), responses(
+    (status = 204, description = "Deleted"),
+    (status = 404, description = "No such tenant"),
+    (status = 409, description = "It still has users"),
+))]
+async fn delete_tenant(State(app): State<AppState>, Path(tenant_id): Path<Key>) -> ApiResult<StatusCode> {
+    app.throttle.check_tenant(&tenant_id)?;
+    match app.database.writes(&tenant_id).run(async |db| store::delete(db, &tenant_id).await).await {
+        Err(error) if error.violates(store::USERS_HAVE_A_TENANT) => {
+            Err(ApiError::conflict("tenant-has-users", format!("the tenant `{tenant_id}` still has users")))
+        }
+        deleted => deleted?.then_some(StatusCode::NO_CONTENT).ok_or_else(|| tenant::not_found(&tenant_id)),
+    }
+}
+
+async fn existing(app: &AppState, tenant_id: &str) -> ApiResult<Tenant> {
+    let found = app.database.reads().run(async |db| store::find(db, tenant_id).await).await?;
+    found.ok_or_else(|| tenant::not_found(tenant_id))
+}

@@ -1,0 +1,77 @@
+use gmap_common::page::PageRequest;
+use gmap_common::tenant::Tenant;
+use sqlx::{PgConnection, Result};
+
+use super::model::{NewTenant, TenantUpdate};
+
+pub(super) const TENANT_ID_IS_UNIQUE: &str = "tenant_id_is_unique";
+pub(super) const USERS_HAVE_A_TENANT: &str = "users_have_a_tenant";
+
+pub(super) async fn insert(db: &mut PgConnection, tenant: &NewTenant) -> Result<Tenant> {
+    sqlx::query_as(
+        "INSERT INTO tenants (tenant_id, organization_name, realm, tenant_config, locked)
+         VALUES ($1, $2, $3, $4, $5) RETURNING *",
+    )
+    .bind(&tenant.tenant_id)
+    .bind(&tenant.organization_name)
+    .bind(&tenant.realm)
+    .bind(&tenant.tenant_config)
+    .bind(tenant.locked.unwrap_or(false))
+    .fetch_one(db)
+    .await
+}
+
+pub(super) async fn find(db: &mut PgConnection, tenant_id: &str) -> Result<Option<Tenant>> {
+    sqlx::query_as("SELECT * FROM tenants WHERE tenant_id = $1").bind(tenant_id).fetch_optional(db).await
+}
+
+/// The tenant whose `tenantId` is `key`, else the one whose `id` is.
+pub(super) async fn find_by_either_id(db: &mut PgConnection, key: &str) -> Result<Option<Tenant>> {
+    sqlx::query_as(
+        "SELECT * FROM tenants WHERE tenant_id = $1 OR id = $2 ORDER BY tenant_id = $1 DESC LIMIT 1",
+    )
+    .bind(key)
+    .bind(key.parse::<i64>().ok())
+    .fetch_optional(db)
+    .await
+}
+
+pub(super) async fn list(db: &mut PgConnection, page: PageRequest) -> Result<Vec<Tenant>> {
+    sqlx::query_as("SELECT * FROM tenants WHERE id > $1 ORDER BY id LIMIT $2")
+        .bind(page.after())
+        .bind(page.rows_to_fetch())
+        .fetch_all(db)
+        .await
+}
+
+/// `None` if there is no such tenant at that version.
+pub(super) async fn update(db: &mut PgConnection, update: &TenantUpdate) -> Result<Option<Tenant>> {
+    sqlx::query_as(
+        "UPDATE tenants SET
+             organization_name = CASE WHEN $3 THEN $4 ELSE organization_name END,
+             realm = CASE WHEN $5 THEN $6 ELSE realm END,
+             tenant_config = CASE WHEN $7 THEN $8 ELSE tenant_config END,
+             locked = coalesce($9, locked), version = version + 1, time_updated = now()
+         WHERE tenant_id = $1 AND version = coalesce($2, version) RETURNING *",
+    )
+    .bind(&update.tenant_id)
+    .bind(update.version)
+    .bind(update.organization_name.is_some())
+    .bind(&update.organization_name)
+    .bind(update.realm.is_some())
+    .bind(&update.realm)
+    .bind(update.tenant_config.is_some())
+    .bind(&update.tenant_config)
+    .bind(update.locked)
+    .fetch_optional(db)
+    .await
+}
+
+pub(super) async fn delete(db: &mut PgConnection, tenant_id: &str) -> Result<bool> {
+    Ok(sqlx::query("DELETE FROM tenants WHERE tenant_id = $1")
+        .bind(tenant_id)
+        .execute(db)
+        .await?
+        .rows_affected()
+        > 0)
+}
