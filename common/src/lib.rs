@@ -8,6 +8,7 @@
 pub mod admin;
 mod app;
 pub mod client;
+mod command_line;
 pub mod config;
 mod context;
 pub mod database;

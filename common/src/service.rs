@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use axum::Router;
-use clap::{Args, FromArgMatches};
 use gmap_resilience::{Registry, Retry, Warning};
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::{Connection, Executor};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::app::Role;
-use crate::config::{Config, ConfigError, Loader, Sources};
+use crate::config::{Config, ConfigError, Loader};
 use crate::database::{Database, DbError};
 use crate::jobs::Jobs;
 use crate::server::{self, Server};
@@ -57,13 +56,6 @@ pub struct Inspection {
 }
 
 impl Service {
-    /// The whole of a service's `main`.
-    pub fn main(self) -> ExitCode {
-        let arguments = Sources::augment_args(clap::Command::new(self.name)).get_matches();
-        let sources = Sources::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
-        self.run(sources.loader(self.config), std::future::pending())
-    }
-
     /// Serves until a signal comes or `stop` ends. Exits 2 if it cannot start, and 1 if it fails later.
     pub fn run(self, loader: Loader, stop: impl Future<Output = ()>) -> ExitCode {
         let failed = |code: u8, error: anyhow::Error| {

@@ -128,10 +128,8 @@ impl Api {
         token: String,
         deadline: Duration,
     ) -> Result<Self> {
-        let http = plain_http()
-            .tls_certs_only([])
-            .pool_idle_timeout(Duration::from_secs(5))
-            .timeout(deadline + Duration::from_secs(5));
+        let http =
+            plain_http().pool_idle_timeout(Duration::from_secs(5)).timeout(deadline + Duration::from_secs(5));
         Ok(Self { http: http.build()?, urls, token })
     }
 

@@ -82,7 +82,7 @@ pub(crate) async fn ask(action: Action, PartArguments { name, data }: PartArgume
         format!("no `gmap up` is running on {}: {hint}", directory.display())
     };
     let url = std::fs::read_to_string(directory.join(ADDRESS_FILE)).ok().with_context(not_running)?;
-    let http = plain_http().tls_certs_only([]).timeout(Duration::from_secs(300)).build()?;
+    let http = plain_http().timeout(Duration::from_secs(300)).build()?;
     let response = http.post(url).json(&(action, &name)).send().await.ok().with_context(not_running)?;
     ensure!(response.status().is_success(), "{}", response.text().await?);
     say!("{name} is {}", if action == Action::Start { "up" } else { "down" });

@@ -98,7 +98,7 @@ impl ServiceProcess {
     }
 
     pub(super) async fn wait_for(&mut self, probe: &str) -> Result<()> {
-        let http = plain_http().tls_certs_only([]).timeout(Duration::from_secs(2)).build()?;
+        let http = plain_http().timeout(Duration::from_secs(2)).build()?;
         let (name, url, began) =
             (self.name(), format!("{}/actuator/health/{probe}", self.launch.url()), Instant::now());
         while !http.get(&url).send().await.is_ok_and(|response| response.status().is_success()) {

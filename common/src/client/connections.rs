@@ -25,8 +25,13 @@ pub(crate) fn install_tls() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
-/// A client that takes no proxy from the environment, follows no redirect and never retries by itself.
+/// A client for `http://`, which needs none of the machine's CA certificates.
 pub fn plain_http() -> reqwest::ClientBuilder {
+    direct().tls_certs_only([])
+}
+
+/// A client that takes no proxy from the environment, follows no redirect and never retries by itself.
+fn direct() -> reqwest::ClientBuilder {
     install_tls();
     reqwest::Client::builder()
         .no_proxy()
@@ -36,7 +41,8 @@ pub fn plain_http() -> reqwest::ClientBuilder {
 
 pub(super) fn pool(settings: &ClientSettings, opened: &Counter) -> reqwest::Result<reqwest::Client> {
     let (opened, cap) = (opened.clone(), settings.max_connections);
-    let builder = plain_http()
+    let builder = if settings.url.starts_with("https") { direct() } else { plain_http() };
+    builder
         .connect_timeout(settings.connect_timeout)
         .read_timeout(settings.read_timeout)
         .pool_idle_timeout(settings.idle_timeout)
@@ -45,9 +51,8 @@ pub(super) fn pool(settings: &ClientSettings, opened: &Counter) -> reqwest::Resu
         .connector_layer(tower::layer::layer_fn(move |connector| {
             let opened = opened.clone();
             service_fn(move |target| connect(Clone::clone(&connector), target, opened.clone(), cap))
-        }));
-    // Plain HTTP must not need the machine's CA certificates.
-    if settings.url.starts_with("https") { builder } else { builder.tls_certs_only([]) }.build()
+        }))
+        .build()
 }
 
 /// A cap on calls is not yet a cap on sockets: hyper starts to connect whenever no connection is

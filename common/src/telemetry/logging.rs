@@ -61,7 +61,8 @@ pub(crate) fn init(LogSettings { json, levels }: LogSettings, service: &'static 
         return Ok(());
     }
     *IN_EFFECT.lock() = levels;
-    let text = (!json).then(|| fmt::layer().with_target(false).with_ansi(std::io::stdout().is_terminal()));
+    let text =
+        (!json).then(|| fmt::layer().compact().with_target(false).with_ansi(std::io::stdout().is_terminal()));
     let json = json.then(|| fmt::layer().json().flatten_event(true).with_current_span(false));
     let spans = traces::init(service)?.map(|tracer| {
         let ours =

@@ -30,7 +30,7 @@ pub struct Answer {
 
 impl Api {
     pub fn new(url: &str) -> Self {
-        let http = crate::client::plain_http().tls_certs_only([]).timeout(Duration::from_secs(60));
+        let http = crate::client::plain_http().timeout(Duration::from_secs(60));
         // A connection that is kept could be closed by the server just as it is used again.
         Self { url: url.to_owned(), http: http.pool_max_idle_per_host(0).build().unwrap() }
     }

@@ -1,0 +1,7 @@
+#![cfg(test)]
+
+mod bids;
+mod idempotency;
+mod lookup;
+mod pending;
+mod test_app;

@@ -1,0 +1,55 @@
+//! A service as a program of its own.
+
+use std::net::Ipv4Addr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use crate::Service;
+use crate::client::plain_http;
+use crate::config::{Config, Loader, Sources};
+use crate::server::ServerSettings;
+
+/// Any key of application.yml can also be set in the environment, as in SERVER_PORT=9000. The
+/// database is DATABASE_URL.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(flatten)]
+    sources: Sources,
+    /// Exit 0 if the service that runs with this configuration is ready, else 1
+    #[arg(long)]
+    check_health: bool,
+}
+
+impl Service {
+    /// The whole of a service's `main`.
+    pub fn main(self) -> ExitCode {
+        let matches = Arguments::command().name(self.name).get_matches();
+        let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let loader = arguments.sources.loader(self.config);
+        if !arguments.check_health {
+            return self.run(loader, std::future::pending());
+        }
+        check_health(loader)
+            .inspect_err(|error| eprintln!("{error:#}"))
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    }
+}
+
+/// For container images, which have no curl.
+#[tokio::main(flavor = "current_thread")]
+async fn check_health(loader: Loader) -> anyhow::Result<()> {
+    let ServerSettings { mut address, context_path, .. } =
+        Config::load(loader)?.fixed(ServerSettings::read)?;
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let http = plain_http().timeout(Duration::from_secs(2)).build()?;
+    http.get(format!("http://{address}{context_path}/actuator/health/readiness"))
+        .send()
+        .await?
+        .error_for_status()?;
+    Ok(())
+}

@@ -1,0 +1,132 @@
+use futures_util::future::join_all;
+use gmap_common::testing::{TestDatabase, TestService, until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use sqlx::Executor;
+
+use crate::sample::{SAMPLE, sql, start};
+
+const BLOCK: &str = "SELECT pg_advisory_xact_lock_shared(7)";
+
+async fn sessions(service: &TestService, condition: &str) -> i64 {
+    let query = format!(
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() AND {condition}"
+    );
+    service.database.number(&query).await
+}
+
+#[tokio::test]
+async fn no_share_starves_another_and_no_tenant_takes_all_the_writes() {
+    let service =
+        start("gmap.database: { reads: 2, writes: 4, jobs: 2, maxWait: 50s }\ngmap.server.deadline: 55s")
+            .await;
+    let mut blocker = service.database.connect().await;
+    blocker.execute("SELECT pg_advisory_lock(7)").await.unwrap();
+    let mut stuck = Vec::new();
+    for (share, held_in_all, free) in [("jobs", 2, "reads"), ("greedy", 5, "modest"), ("modest", 6, "reads")]
+    {
+        stuck.extend((0..6).map(|_| sql(&service, share, BLOCK).spawn()));
+        until("the share is full", async || {
+            sessions(&service, "wait_event = 'advisory'").await == held_in_all
+        })
+        .await;
+        sql(&service, free, "SELECT 1").await.assert(200);
+    }
+    until("the rest wait", async || service.meter("gmap.database.waiting").await == 12.0).await;
+    drop(blocker);
+    join_all(stuck).await.into_iter().for_each(|answer| drop(answer.unwrap().assert(200)));
+}
+
+#[tokio::test]
+async fn deadlines_reach_into_postgres() {
+    let service = start("gmap.server.deadline: 20s").await;
+    service.database.execute("CREATE TABLE seen (millis bigint)").await;
+    let note = "INSERT INTO seen SELECT setting::bigint FROM pg_settings WHERE name = 'statement_timeout'";
+    sql(&service, "acme", note).header("x-timeout-ms", "9000").await.assert(200);
+    sql(&service, "acme", note).await.assert(200);
+    assert!((1..=9001).contains(&service.database.number("SELECT min(millis) FROM seen").await));
+    assert_eq!(service.database.number("SELECT max(millis) FROM seen").await, 20_000);
+
+    sql(&service, "acme", "SELECT pg_sleep(600)")
+        .header("x-timeout-ms", "300")
+        .await
+        .assert_problem(504, "deadline-exceeded");
+    until("the query has ended", async || sessions(&service, "state = 'active'").await == 0).await;
+}
+
+#[tokio::test]
+async fn no_cancellation_leaves_a_connection_in_a_transaction() {
+    let service = start("gmap.database.writes: 1").await;
+    service.database.execute("CREATE TABLE halves (n int)").await;
+    let both = "INSERT INTO halves VALUES (1); SELECT pg_sleep(0.002); INSERT INTO halves VALUES (-1)";
+    let mut cancelled = 0;
+    for millis in (1..=8).cycle().take(64) {
+        sql(&service, "acme", "SELECT 1").await.assert(200);
+        cancelled += u32::from(
+            sql(&service, "acme", both).header("x-timeout-ms", &millis.to_string()).await.status == 504,
+        );
+        // Inside a transaction that was left open, this would have written something already.
+        sql(&service, "acme", "SELECT 1 / (txid_current_if_assigned() IS NULL)::int").await.assert(200);
+    }
+    assert!(cancelled > 0);
+    until("no transaction is open", async || sessions(&service, "state LIKE 'idle in%'").await == 0).await;
+    assert_eq!(service.database.number("SELECT coalesce(sum(n), 0) FROM halves").await, 0);
+}
+
+#[tokio::test]
+async fn deadlocks_and_serialization_failures_are_retried() {
+    let service = start("").await;
+    service.database.execute("CREATE SEQUENCE tries").await;
+    let fail_twice = "DO $$ BEGIN CASE nextval('tries') WHEN 1 THEN RAISE deadlock_detected; WHEN 2 THEN RAISE serialization_failure; ELSE END CASE; END $$";
+    sql(&service, "acme", fail_twice).await.assert(200);
+    assert_eq!(service.database.number("SELECT last_value FROM tries").await, 3);
+    assert!(!sql(&service, "acme", "SELECT secret").await.assert_problem(500, "internal").contains("secret"));
+}
+
+async fn assert_is_down_but_alive(service: &TestService) {
+    let status = sql(service, "reads", "SELECT 1").await.status;
+    assert!([503, 504].contains(&status), "{status}");
+    service.get("/actuator/health/readiness").await.assert(503);
+    service.get("/actuator/health/liveness").await.assert(200);
+    service.get("/admin/monitor/data").await.assert(200);
+}
+
+async fn wait_until_it_serves(service: &TestService) {
+    until("it serves", async || sql(service, "reads", "SELECT 1").await.status == 200).await;
+    until("it is ready", async || service.get("/actuator/health/readiness").await.status == 200).await;
+}
+
+#[tokio::test]
+async fn a_service_waits_for_postgres_and_outlives_its_crash_and_its_freezing() {
+    let database = TestDatabase::on_its_own_server().await;
+    let postgres = &database.server.postgres;
+    postgres.lock().stop();
+    let service = TestService::launch(SAMPLE, "gmap.server.deadline: 2s", database.clone()).await.unwrap();
+    assert_is_down_but_alive(&service).await;
+    postgres.lock().start().unwrap();
+    wait_until_it_serves(&service).await;
+
+    postgres.lock().kill().unwrap();
+    until("the crash is felt", async || {
+        service.get("/actuator/health").await.status == 503
+            && sql(&service, "reads", "SELECT 1").await.status != 200
+    })
+    .await;
+    assert_is_down_but_alive(&service).await;
+    postgres.lock().start().unwrap();
+    wait_until_it_serves(&service).await;
+
+    let processes = "SELECT pid FROM pg_stat_activity UNION SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)::int";
+    let processes = postgres.lock().psql(processes).unwrap();
+    let signal =
+        |signal| processes.lines().for_each(|pid| _ = kill(Pid::from_raw(pid.parse().unwrap()), signal));
+    signal(Signal::SIGSTOP);
+    let checked = futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(
+        assert_is_down_but_alive(&service),
+    ))
+    .await;
+    signal(Signal::SIGCONT);
+    checked.unwrap();
+    wait_until_it_serves(&service).await;
+    assert!(!service.has_escalated());
+}

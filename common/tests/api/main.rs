@@ -1,0 +1,12 @@
+//! `common`, through the front door of a small service that uses all of it.
+#![cfg(test)]
+
+mod actuator;
+mod admin;
+mod client;
+mod database;
+mod jobs;
+mod overload;
+mod sample;
+mod server;
+mod telemetry;

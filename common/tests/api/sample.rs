@@ -1,0 +1,107 @@
+//! The service under test. Its routes do whatever a test asks.
+
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::Method;
+use axum::routing::{any, get, post};
+use gmap_common::client::{Client, Reply, Request};
+use gmap_common::config::ConfigError;
+use gmap_common::database::Database;
+use gmap_common::extract::{Json, Path};
+use gmap_common::server::Throttle;
+use gmap_common::tasks::TaskError;
+use gmap_common::testing::{Call, Stub, TestService};
+use gmap_common::{ApiResult, App, Service};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sqlx::{AssertSqlSafe, Executor, PgConnection};
+use utoipa_axum::router::OpenApiRouter;
+
+pub(crate) const SAMPLE: Service = Service {
+    name: "sample",
+    config: "
+        gmap.other.url: http://127.0.0.1:1
+        gmap.faults.enabled: true
+        resilience4j.timelimiter.instances.sample.timeoutDuration: 50s
+    ",
+    migrations: || sqlx::migrate::Migrator::with_migrations(Vec::new()),
+    build,
+};
+
+#[derive(Clone)]
+struct Parts {
+    database: Database,
+    throttle: Throttle,
+    other: Client,
+}
+
+fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
+    let parts =
+        Parts { database: app.database.clone(), throttle: app.throttle.clone(), other: app.client("other")? };
+    if app.config.fixed(|root| root.get("sample.hasBrokenTask", false))? {
+        app.tasks.spawn("broken", || async { Err(TaskError::Fault("a bug".to_owned())) });
+    }
+    let routes = OpenApiRouter::new()
+        .route("/things", get(async || "[]").post(async |Json(body): Json<Value>| Json(body)))
+        .route("/things/{id}", get(async || "{}"))
+        .route("/vital/{id}", get(async || "{}"))
+        .route("/panic", get(async || -> () { panic!("a bug") }))
+        .route(
+            "/tenants/{id}",
+            get(async |State(parts): State<Parts>, Path(id): Path<String>| parts.throttle.check_tenant(&id)),
+        )
+        .route("/other/{step}", any(call_other))
+        .route("/sql", post(run_sql));
+    Ok(routes.with_state(parts))
+}
+
+async fn call_other(
+    State(parts): State<Parts>,
+    method: Method,
+    Path(step): Path<String>,
+) -> ApiResult<Json<Value>> {
+    match parts.other.send(&Request::new(method, "/at/{step}", &[&step])).await? {
+        Reply::Value(value) => Ok(Json(value)),
+        Reply::Problem(problem) => Ok(Json(problem.into())),
+    }
+}
+
+#[derive(Deserialize)]
+struct Sql {
+    /// `reads`, `jobs`, or the tenant that writes.
+    share: String,
+    text: String,
+}
+
+async fn run_sql(State(Parts { database, .. }): State<Parts>, Json(sql): Json<Sql>) -> ApiResult<()> {
+    let share = match sql.share.as_str() {
+        "reads" => database.reads().clone(),
+        "jobs" => database.jobs().clone(),
+        tenant => database.writes(tenant),
+    };
+    Ok(share
+        .transaction(async |db: &mut PgConnection| {
+            db.execute(AssertSqlSafe(sql.text.clone())).await.map(drop)
+        })
+        .await?)
+}
+
+pub(crate) fn sql(service: &TestService, share: &str, text: &str) -> Call {
+    service.post("/sql", json!({ "share": share, "text": text }))
+}
+
+pub(crate) async fn start(yaml: &str) -> TestService {
+    TestService::start(SAMPLE, yaml).await
+}
+
+/// The service, and a stub as the dependency `other`.
+pub(crate) async fn start_with_stub(yaml: &str) -> (TestService, Stub) {
+    let stub = Stub::start().await;
+    (start(&format!("gmap.other.url: {}\n---\n{yaml}", stub.url)).await, stub)
+}
+
+pub(crate) async fn answer_after(millis: u64) -> &'static str {
+    tokio::time::sleep(Duration::from_millis(millis)).await;
+    "{}"
+}

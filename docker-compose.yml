@@ -1,0 +1,103 @@
+# `docker compose up --build` needs no variables. docs/running.md lists those that it takes.
+
+x-images: &images
+  RUST_IMAGE: ${RUST_IMAGE:-rust:1.95-slim-bookworm}
+  RUNTIME_IMAGE: ${RUNTIME_IMAGE:-debian:12-slim}
+  POSTGRES_IMAGE: ${POSTGRES_IMAGE:-postgres:15-bookworm}
+
+x-service: &service
+  restart: on-failure
+  depends_on: [postgres]
+
+x-environment: &environment
+  # The service's folder is mounted here, so a change to its YAML needs no rebuild.
+  SPRING_CONFIG_LOCATION: /config/application.yml
+  SPRING_PROFILES_ACTIVE: ${SPRING_PROFILES_ACTIVE:-}
+  GMAP_ADMIN_TOKEN: ${GMAP_ADMIN_TOKEN:-}
+  OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
+  USERSERVICE_URL: http://userservice-app:8080/userservice
+
+x-bidservice: &bidservice
+  <<: *service
+  build:
+    context: .
+    target: service
+    args: { <<: *images, SERVICE: bidservice }
+  volumes: ["./bidservice:/config:ro"]
+
+x-bidservice-environment: &bidservice-environment
+  <<: *environment
+  DATABASE_URL: postgres://bidservice:${DB_PASSWORD:-gmap}@postgres/bidservice
+
+services:
+  postgres:
+    image: ${POSTGRES_IMAGE:-postgres:15-bookworm}
+    command: ["postgres", "-c", "max_connections=300"]
+    restart: on-failure
+    environment:
+      POSTGRES_PASSWORD: ${DB_PASSWORD:-gmap}
+      DB_PASSWORD: ${DB_PASSWORD:-gmap}
+    volumes:
+      - data:/var/lib/postgresql/data
+      - ./postgres/init.sql:/docker-entrypoint-initdb.d/init.sql:ro
+    healthcheck:
+      # Over TCP, since the server that runs init.sql listens only on its socket.
+      test: ["CMD", "pg_isready", "--host=127.0.0.1", "--username=postgres"]
+      interval: 2s
+      start_period: 60s
+
+  userservice-app:
+    <<: *service
+    build:
+      context: .
+      target: service
+      args: { <<: *images, SERVICE: userservice }
+    environment:
+      <<: *environment
+      DATABASE_URL: postgres://userservice:${DB_PASSWORD:-gmap}@postgres/userservice
+    volumes: ["./userservice:/config:ro"]
+    ports: ["127.0.0.1:${USERSERVICE_PORT:-8080}:8080"]
+
+  bidservice-app:
+    <<: *bidservice
+    environment: *bidservice-environment
+    ports: ["127.0.0.1:${BIDSERVICE_PORT:-8081}:8081"]
+
+  # docker compose --profile scale up --build --scale bidservice-worker=3
+  bidservice-api:
+    <<: *bidservice
+    profiles: [scale]
+    deploy: { replicas: 2 }
+    environment:
+      <<: *bidservice-environment
+      GMAP_ROLE: api
+      # These replicas publish no port, so only the proxy reaches them.
+      GMAP_THROTTLE_TRUSTEDPROXIES: 10.0.0.0/8,172.16.0.0/12,192.168.0.0/16
+
+  bidservice-worker:
+    <<: *bidservice
+    profiles: [scale]
+    environment:
+      <<: *bidservice-environment
+      GMAP_ROLE: worker
+
+  proxy:
+    image: ${PROXY_IMAGE:-nginx:1-alpine}
+    profiles: [scale]
+    restart: on-failure
+    volumes: ["./proxy/nginx.conf:/etc/nginx/nginx.conf:ro"]
+    ports: ["127.0.0.1:${PROXY_PORT:-8091}:8091"]
+
+  # docker compose run --rm gmap config|drill …
+  gmap:
+    profiles: [tools]
+    build:
+      context: .
+      target: tools
+      args: *images
+    init: true
+    network_mode: none
+    volumes: ["${FOLDER:-.}:/work"]
+
+volumes:
+  data:
