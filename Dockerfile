@@ -9,8 +9,8 @@ WORKDIR /src
 COPY . .
 RUN find . -type f ! -name Cargo.toml ! -name Cargo.lock ! -path '*/src/lib.rs' ! -path '*/src/main.rs' -delete \
     && find . -type d -empty -delete \
-    && find . -name lib.rs -exec truncate --size 0 {} + \
-    && find . -name main.rs -exec sh -c 'echo "fn main() {}" > "$1"' - {} \;
+    && truncate --size 0 */src/lib.rs \
+    && echo 'fn main() {}' | tee */src/main.rs
 
 FROM $RUST_IMAGE AS build
 WORKDIR /src

@@ -101,7 +101,14 @@ impl Loader {
             key: "spring.profiles.active".to_owned(),
             message: format!("no document or file is for the profile `{name}`, so it changes nothing"),
         });
-        Ok(Properties { profiles, warnings: warnings.collect(), ..groups })
+        let imports = ["spring.config.import", "spring.config.import[0]"]
+            .iter()
+            .any(|key| groups.lookup(key).is_some());
+        let import_warning = imports.then(|| Warning {
+            key: "spring.config.import".to_owned(),
+            message: "imports are not read, so any settings in them have no effect here".to_owned(),
+        });
+        Ok(Properties { profiles, warnings: warnings.chain(import_warning).collect(), ..groups })
     }
 
     fn assemble<'d>(&self, documents: impl Iterator<Item = &'d Document>) -> Properties {

@@ -133,3 +133,18 @@ fn an_unread_key_is_named_with_the_one_that_works() {
     assert!(warnings[0].message.ends_with("Write `app.maxWait`; its value in effect is `7`."));
     assert!(!warnings[1].message.contains("hush"));
 }
+
+#[test]
+fn an_import_is_not_dropped_silently() {
+    let properties = yaml("spring.config.import: other.yml").load().unwrap();
+    assert_eq!(Binder::new(&properties).warnings()[0].key, "spring.config.import");
+}
+
+#[test]
+fn flattened_properties_mean_the_same_without_their_profile_and_environment() {
+    let text = "a: {list: [x, y, z], '[b.C]': \"é \\\"${V}\\\"\", kept: '${UNSET}'}\n---\nspring.profiles: p\na.list: [w]";
+    let flat = yaml(&gmap_properties::flatten(&yaml(text).profile("p").variable("V", "v").load().unwrap()));
+    assert_eq!(list(&flat, "a.list"), ["w"]);
+    assert_eq!(value(&flat, "a[b.C]").unwrap(), "é \"v\"");
+    assert_eq!(value(&flat.variable("UNSET", "later"), "a.kept").unwrap(), "later");
+}

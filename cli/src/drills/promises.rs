@@ -204,10 +204,11 @@ impl Evidence<'_> {
                 .filter(|bid| bid.answer.is_success() && steady.contains(&bid.answered));
             successes.count() as f64 / (steady.end - steady.start)
         };
-        let (peak, kept) = (per_second(HEALTHY), per_second(BROKEN));
+        // A service that had collapsed already at its capacity must not set its own low bar.
+        let (peak, kept) = (per_second(HEALTHY).max(self.plan.rate * 0.9), per_second(BROKEN));
         Promise {
             promise: "85% of peak throughput is kept",
-            held: peak > 0.0 && kept >= peak * 0.85,
+            held: kept >= peak * 0.85,
             seen: format!("{kept:.0}/s of {peak:.0}/s"),
         }
     }

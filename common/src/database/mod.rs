@@ -22,7 +22,8 @@ use crate::in_flight::InFlight;
 use crate::telemetry::Meters;
 
 const HEALTH_TIMEOUT: Duration = Duration::from_millis(800);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// sqlx tries a refused connection again at up to a fifth of this, so it also bounds recovery.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A connection idle for longer is tested before use; testing every one would cost a round trip.
 const TRUSTED_IDLE: Duration = Duration::from_millis(500);
 
@@ -93,7 +94,7 @@ impl Database {
         let share = |name, size, statement_timeout, fault| {
             let pool = Pool {
                 name,
-                connections: pool(&settings.options, size, statement_timeout, settings.max_wait),
+                connections: pool(&settings.options, size, statement_timeout),
                 max_wait: settings.max_wait,
                 statement_timeout,
                 fault,
@@ -113,7 +114,7 @@ impl Database {
             writes: share("writes", settings.writes, request_timeout, Some(faults.switch("database"))),
             jobs: share("jobs", settings.jobs, job_timeout, None),
             tenant_slots: Arc::new(TenantSlots::new(settings.writes_per_tenant)),
-            health: pool(&settings.options, 1, HEALTH_TIMEOUT, HEALTH_TIMEOUT),
+            health: pool(&settings.options, 1, HEALTH_TIMEOUT),
             options: Arc::new(settings.options),
         };
         let observed = database.clone();
@@ -156,11 +157,12 @@ impl Database {
 
     /// A further pool, for a library that manages its own connections.
     pub(crate) fn separate_pool(&self, size: u32, statement_timeout: Duration) -> PgPool {
-        pool(&self.options, size, statement_timeout, CONNECT_TIMEOUT)
+        pool(&self.options, size, statement_timeout)
     }
 
     pub(crate) async fn is_up(&self) -> bool {
-        matches!(timeout(HEALTH_TIMEOUT, self.health.execute("SELECT 1")).await, Ok(Ok(_)))
+        let ask = async { share::connection_from(&self.health).await?.execute("SELECT 1").await };
+        matches!(timeout(HEALTH_TIMEOUT, ask).await, Ok(Ok(_)))
     }
 
     /// A connection with no time limit, for migrations. It waits for as long as Postgres is away.
@@ -202,11 +204,11 @@ impl Database {
     }
 }
 
-fn pool(options: &PgConnectOptions, size: u32, statement_timeout: Duration, max_wait: Duration) -> PgPool {
+fn pool(options: &PgConnectOptions, size: u32, statement_timeout: Duration) -> PgPool {
     let millis = statement_timeout.as_millis().max(1);
     PgPoolOptions::new()
         .max_connections(size)
-        .acquire_timeout(max_wait)
+        .acquire_timeout(CONNECT_TIMEOUT)
         .acquire_slow_threshold(Duration::MAX)
         .idle_timeout(Duration::from_secs(60))
         .test_before_acquire(false)

@@ -105,7 +105,7 @@ impl Share {
                 Some((slots, tenant)) => Some(slots.acquire(tenant).await),
                 None => None,
             };
-            pool.connections.acquire().await.map(|connection| (slot, connection))
+            connection_from(&pool.connections).await.map(|connection| (slot, connection))
         };
         let acquired = tokio::time::timeout(wait, acquire).await.unwrap_or(Err(sqlx::Error::PoolTimedOut));
         match &acquired {
@@ -114,6 +114,22 @@ impl Share {
         }
         pool.is_stalled.store(pool.given_out.load(Relaxed) == given_before, Relaxed);
         acquired
+    }
+}
+
+/// Waits for as long as the caller lets it.
+pub(super) async fn connection_from(pool: &PgPool) -> sqlx::Result<PoolConnection<Postgres>> {
+    loop {
+        let acquired = if pool.size() < pool.options().get_max_connections() {
+            // It may connect, which must outlast this caller: were each slow connect given up
+            // with its caller, a busy pool would never fill.
+            tokio::spawn(pool.acquire()).await.unwrap_or(Err(sqlx::Error::PoolClosed))
+        } else {
+            pool.acquire().await
+        };
+        if !matches!(acquired, Err(sqlx::Error::PoolTimedOut)) {
+            return acquired;
+        }
     }
 }
 

@@ -130,3 +130,12 @@ async fn a_service_waits_for_postgres_and_outlives_its_crash_and_its_freezing() 
     wait_until_it_serves(&service).await;
     assert!(!service.has_escalated());
 }
+
+#[tokio::test]
+async fn a_connection_that_takes_longer_than_its_callers_wait_still_joins_the_pool() {
+    let mut database = TestDatabase::new().await;
+    database.url += "&options=-c%20post_auth_delay%3D1";
+    let service = TestService::start_on(SAMPLE, "gmap.database.maxWait: 100ms", database).await;
+    sql(&service, "reads", "SELECT 1").await.assert_problem(503, "database-unavailable");
+    until("it serves", async || sql(&service, "reads", "SELECT 1").await.status == 200).await;
+}

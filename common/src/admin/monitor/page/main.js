@@ -9,6 +9,8 @@ const TOKEN = `gmap token for ${location.pathname}`;
 
 let timer = 0;
 let readings = 0;
+/** @type {import("./views.js").Data | undefined} */
+let latest;
 
 /** @param {string} method @param {string} path @param {object} [body] */
 function request(method, path, body) {
@@ -32,6 +34,7 @@ async function update() {
   if (data) {
     byId("login").hidden = true;
     byId("main").hidden = false;
+    latest = data;
     render(data);
   }
 }
@@ -75,5 +78,7 @@ byId("main").onclick = ({ target }) => {
   if (breaker) act("POST", `../actuator/circuitbreakers/${encodeURIComponent(breaker)}`, { updateState });
   if (fault) act("DELETE", `../actuator/faults/${encodeURIComponent(fault)}`);
 };
+
+addEventListener("resize", () => latest && render(latest));
 
 update();

@@ -1,0 +1,170 @@
+#!/usr/bin/env bash
+# Measures the services on loopback: release build, durable commits, `production` profile.
+#     benchmarks/services.sh [start-up] [rates] [sizes] [backlog] [soak]     (default: all)
+# It needs Linux, wrk, pgbench, psql, curl and jq. RUN_SECONDS is the length of one measurement.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+cargo build --release --quiet
+gmap=$PWD/target/release/gmap
+seconds=${RUN_SECONDS:-5}
+users=http://127.0.0.1:18080/userservice
+bids=http://127.0.0.1:18081/bidservice
+export GMAP_ADMIN_TOKEN=benchmark
+
+work=$(mktemp -d)
+cd "$work"
+trap 'jobs -p | xargs -r kill; wait; rm -rf "$work"' EXIT
+echo 'gmap.throttle: { tenant.hard: 1000000/s, address.hard: 1000000/s }' >limits.yml
+"$gmap" up --data-dir data --profile production --config limits.yml --userservice-port 18080 --bidservice-port 18081 >log &
+system=$!
+timeout 60 sh -c 'until grep -qs "GMAP is up" log; do sleep 0.1; done'
+PGPORT=$(sed -n 4p data/postgres/data/postmaster.pid) PGPASSWORD=$(<data/postgres/password)
+export PGPORT PGPASSWORD PGHOST=127.0.0.1 PGUSER=postgres PGDATABASE=bidservice
+
+tell() { "$gmap" "$1" "$2" --data-dir data >/dev/null; }
+sql() { psql --no-psqlrc --quiet --tuples-only --no-align --set=ON_ERROR_STOP=on "${@/#/--command=}"; }
+api() { curl --silent --show-error --fail --header 'content-type: application/json' --header "authorization: Bearer $GMAP_ADMIN_TOKEN" "$@"; }
+breaker() { api "$bids/actuator/circuitbreakers/bidservice" --data "{\"updateState\":\"$1\"}" >/dev/null; }
+megabytes() { awk -v field="$2:" '$1 == field { printf "%.1f", $2 / 1024 }' "/proc/$(pgrep --parent "$system" --full "serve $1")/status"; }
+ratio() { awk -v a="$1" -v b="$2" 'BEGIN { printf "%.2f", a / b }'; }
+median() { sort -n | sed -n 2p; }
+now_ms() { date +%s%3N; }
+
+# script NAME METHOD PATH [BODY [PREFER]] writes a wrk script. %d stands for a number from 1 to wrk's argument.
+script() {
+    cat >"$1.lua" <<LUA
+function init(arguments) highest = tonumber(arguments[1]) end
+function request()
+  local number, headers = math.random(highest), { ["content-type"] = "application/json", prefer = "${5:-none}" }
+  return wrk.format("$2", string.format("/bidservice$3", number), headers, string.format('${4:-}', number))
+end
+LUA
+}
+script shortcut POST /bid '{"bidname":"roof","tenant":{"tenantId":"t%d","realm":"eu"}}'
+script lookup POST /bid '{"bidname":"roof","tenant":{"tenantId":"t%d"}}'
+script deferred POST /bid '{"bidname":"roof","tenant":{"tenantId":"t%d"}}' respond-async
+script read GET /bid/%d
+script list GET '/bid?tenantId=t%d&bidstatus=won'
+
+# rate SCRIPT CONNECTIONS HIGHEST prints requests a second, all of which must succeed.
+rate() {
+    wrk --threads 1 --connections "$2" --duration "$seconds" --script "$1.lua" "$bids" -- "$3" >wrk.out
+    if grep -E 'Non-2xx|Socket errors' wrk.out >&2; then echo "Some requests of $1 failed." >&2; fi
+    awk '/^Requests\/sec/ { printf "%.0f\n", $2 }' wrk.out
+}
+
+empty() { sql "TRUNCATE bids RESTART IDENTITY" CHECKPOINT; }
+
+start_up() {
+    echo "| Service | Ready after its start, ms | Ready after Postgres, ms | Idle, MB |"
+    for name in userservice bidservice; do
+        url=$users
+        [ "$name" = userservice ] || url=$bids
+        for _ in 1 2 3; do
+            tell stop "$name"
+            began=$(now_ms) && tell start "$name" && echo $(($(now_ms) - began)) >>"$name.own"
+            tell stop "$name" && tell stop postgres && tell start "$name" && tell start postgres
+            began=$(now_ms)
+            until api "$url/actuator/health/readiness" >/dev/null 2>&1; do sleep 0.01; done
+            echo $(($(now_ms) - began)) >>"$name.after"
+        done
+        sleep 5
+        echo "| $name | $(median <"$name.own") | $(median <"$name.after") | $(megabytes "$name" VmRSS) |"
+    done
+}
+
+rates() {
+    # The same statement, with the same values.
+    cat >insert.sql <<SQL
+\set n random(1, 10)
+INSERT INTO bids (tenant_id, bidname, bidstatus, bidwinner, tenant, tenant_check)
+VALUES ('t' || :n, 'roof', 'new', NULL, '$tenant', 'live') RETURNING *;
+SQL
+    echo "| Case | Connections | A second | × pgbench |"
+    for connections in 16 64; do
+        rm -f ./*.rate
+        for _ in 1 2 3; do
+            empty && pgbench --no-vacuum --protocol prepared --client "$connections" --time "$seconds" --file insert.sql |
+                awk '/^tps/ { printf "%.0f\n", $3 }' >>pgbench.rate
+            empty && rate lookup "$connections" 10 >>live.rate
+            [ "$(sql "SELECT count(*) FROM bids WHERE tenant_check <> 'live'")" = 0 ] || echo "Some bids were not live." >&2
+            empty && rate shortcut "$connections" 10 >>shortcut.rate
+            empty && breaker FORCE_OPEN && rate lookup "$connections" 10 >>stale.rate && breaker CLOSE
+        done
+        for case in pgbench shortcut live stale; do
+            echo "| $case | $connections | $(median <"$case.rate") | $(ratio "$(median <"$case.rate")" "$(median <pgbench.rate)") |"
+        done
+    done
+    echo "Peak memory: userservice $(megabytes userservice VmHWM) MB, bidservice $(megabytes bidservice VmHWM) MB"
+}
+
+sizes() {
+    echo "| Bids | Connections | Read | Filtered list | Create |"
+    for size in 100000 1000000; do
+        empty
+        sql "INSERT INTO bids (tenant_id, bidname, bidstatus, tenant, tenant_check)
+             SELECT 't' || n % 100 + 1, 'roof', CASE WHEN random() < 0.1 THEN 'won' ELSE 'new' END, '$tenant', 'live'
+             FROM generate_series(1, $size) AS n" "VACUUM ANALYZE bids" CHECKPOINT
+        for connections in 16 64; do
+            rm -f ./*.rate
+            for _ in 1 2 3; do
+                rate read "$connections" "$size" >>read.rate
+                rate list "$connections" 100 >>list.rate
+                rate lookup "$connections" 10 >>create.rate
+                sql "DELETE FROM bids WHERE id > $size" "VACUUM bids"
+            done
+            echo "| $size | $connections | $(median <read.rate) | $(median <list.rate) | $(median <create.rate) |"
+        done
+    done
+}
+
+pending() { sql "SELECT count(*) FROM bids WHERE tenant_check = 'pending'"; }
+
+backlog() {
+    empty && tell stop userservice && api --request DELETE "$bids/actuator/caches"
+    while [ "$(pending)" -lt 10000 ]; do seconds=1 rate deferred 16 100 >/dev/null; done
+    sleep 1
+    count=$(pending) && tell start userservice && began=$(now_ms)
+    while [ "$(pending)" != 0 ]; do sleep 0.1; done
+    calls=$(api "$users/actuator/metrics/http.server.requests?tag=uri:/tenant/%7BtenantId%7D" | jq '.measurements[0].value')
+    echo "$count pending bids of 100 tenants settled $(($(now_ms) - began)) ms after userservice's return, with $calls calls to it."
+}
+
+# Ten minutes at full load. Each minute has one outage of userservice, or every third one of Postgres.
+soak() {
+    empty
+    wrk --threads 1 --connections 64 --duration 600 --script deferred.lua "$bids" -- 100 >soak.out &
+    load=$!
+    echo "| Minute | userservice, MB | bidservice, MB |"
+    for minute in $(seq 10); do
+        began=$SECONDS && sleep 20
+        if [ $((minute % 3)) = 0 ]; then
+            tell kill postgres && sleep 10 && tell start postgres
+        else
+            # Frozen rather than stopped, so that its own memory has ten minutes to grow.
+            pkill -STOP --parent "$system" --full "serve userservice" && sleep 10
+            pkill -CONT --parent "$system" --full "serve userservice"
+        fi
+        sleep $((began + 59 - SECONDS))
+        echo "| $minute | $(megabytes userservice VmRSS) | $(megabytes bidservice VmRSS) |"
+    done
+    wait "$load"
+    grep -E 'requests in|Non-2xx|Socket errors' soak.out
+    echo "Peak memory: userservice $(megabytes userservice VmHWM) MB, bidservice $(megabytes bidservice VmHWM) MB"
+}
+
+for number in $(seq 100); do
+    tenant=$(api "$users/tenant" --data "{\"tenantId\":\"t$number\",\"organizationName\":\"Acme\",\"realm\":\"eu\"}")
+done
+[ $# -gt 0 ] || set -- start-up rates sizes backlog soak
+for part in "$@"; do
+    printf '\n== %s\n' "$part"
+    case $part in
+    start-up) start_up ;;
+    rates) rates ;;
+    sizes) sizes ;;
+    backlog) backlog ;;
+    soak) soak ;;
+    *) echo "There is no part named $part." >&2 && exit 2 ;;
+    esac
+done

@@ -1,0 +1,179 @@
+//! A fallback can hide a broken mechanism, so each drill must be able to fail. That they pass with
+//! everything on depends on timing, and is left to `gmap drill all`.
+
+use gmap_common::testing::until;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use crate::gmap::{descendants, finish, folder_with, gmap, wait_until_gone};
+
+async fn assert_fails(drill: &str, without: &str, flags: &[&str], promises: &[&str]) {
+    let folder = folder_with(&[("without.yml", without)]);
+    let arguments = ["drill", drill, "--config=without.yml", "--json", "--healthy=1", "--restored=1"];
+    let (status, json, progress) = finish(gmap(folder.path(), &arguments).args(flags)).await;
+    assert_eq!(status, 1, "{progress}");
+    let outcome = serde_json::from_str::<Value>(&json).unwrap()[0].take();
+    assert_eq!(
+        (&outcome["drill"], &outcome["passed"], &outcome["lost"]),
+        (&drill.into(), &false.into(), &0.into())
+    );
+    for wanted in promises {
+        let promise =
+            outcome["promises"].as_array().unwrap().iter().find(|promise| promise["promise"] == *wanted);
+        assert_eq!(promise.unwrap()["held"], false, "{wanted}\n{progress}");
+    }
+}
+
+const NO_BREAKER: &str = "resilience4j.circuitbreaker.instances.bidservice.initialState: DISABLED";
+
+#[tokio::test]
+async fn down_needs_the_fallback_deferral_and_the_breaker() {
+    let without = format!("gmap.tenants.maxAge: 0\ngmap.bids.maxPending: 0\n{NO_BREAKER}");
+    let promises = [
+        "every bid of a known tenant succeeds",
+        "deferred bids settle",
+        "the breaker opens",
+        "the breaker closes again",
+    ];
+    assert_fails("userservice-down", &without, &["--broken=2"], &promises).await;
+}
+
+#[tokio::test]
+async fn hung_needs_the_cap_on_lookups() {
+    let without = format!(
+        "{NO_BREAKER}\ngmap.userservice.maxInProgress: 0\ngmap.shedding.lists: 10\nresilience4j.timelimiter.instances.bidservice.timeoutDuration: 1h"
+    );
+    assert_fails("userservice-hung", &without, &["--broken=2"], &["reads stay fast"]).await;
+}
+
+#[tokio::test]
+async fn flaky_needs_the_retry() {
+    assert_fails(
+        "userservice-flaky",
+        "resilience4j.retry.instances.bidservice.maxAttempts: 1",
+        &["--broken=9"],
+        &["78% or more are live"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn flaky_needs_the_budget() {
+    let without = "resilience4j.retry.instances.greedy: { maxAttempts: 6, waitDuration: 1ms }";
+    assert_fails(
+        "userservice-flaky",
+        without,
+        &["--broken=6", "--instance=greedy"],
+        &["calls per bid stay within the retry budget"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn slow_needs_the_breaker() {
+    assert_fails(
+        "userservice-slow",
+        NO_BREAKER,
+        &["--broken=2"],
+        &["slow calls open the breaker", "latency comes back down"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_postgres_crash_needs_the_bound_on_waiting_for_a_connection() {
+    assert_fails(
+        "postgres-crash",
+        "gmap.database.maxWait: 1h",
+        &["--broken=3", "--rate=20"],
+        &["refusals are quick"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn being_killed_needs_idempotency_keys() {
+    let without = "gmap.bids.keepKeys: 0\ngmap.jobs.schedules.purge-idempotency-keys: { fixedRate: 1s, initialDelay: 0 }";
+    assert_fails("bidservice-killed", without, &["--broken=3"], &["no acknowledged bid is lost or doubled"])
+        .await;
+}
+
+#[tokio::test]
+async fn overload_needs_shedding() {
+    let without = "gmap.shedding.enabled: false\ngmap.database: { maxWait: 1h, writes: 4 }";
+    assert_fails(
+        "overload",
+        without,
+        &["--broken=5"],
+        &["85% of peak throughput is kept", "refusals are quick"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_noisy_tenant_needs_the_throttle() {
+    assert_fails(
+        "noisy-tenant",
+        "gmap.throttle.enabled: false",
+        &["--broken=1"],
+        &["the noisy tenant gets 429s"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_comparison_is_one_page_in_which_a_files_name_stays_text() {
+    let folder = folder_with(&[("<b>.yml", "gmap.tenants.maxAge: 0")]);
+    let arguments = [
+        "drill",
+        "userservice-down",
+        "--compare=<b>.yml",
+        "--report=out.html",
+        "--healthy=1",
+        "--broken=1",
+        "--restored=1",
+    ];
+    let (status, text, _) = finish(&mut gmap(folder.path(), &arguments)).await;
+    assert!(
+        status == 1
+            && text.lines().any(|line| line.contains("production: ") && line.contains("<b>.yml: FAIL")),
+        "{text}"
+    );
+    let page = std::fs::read_to_string(folder.path().join("out.html")).unwrap();
+    assert!(page.contains("&lt;b&gt;.yml") && !page.contains("<b>") && !page.contains("http"));
+    assert_eq!(page.matches("<svg").count(), 6);
+}
+
+#[tokio::test]
+async fn a_class_that_maps_to_nothing_or_a_slip_stops_the_drill_before_it_starts() {
+    let folder = folder_with(&[(
+        "my.yml",
+        "resilience4j.retry.instances.prices.retryExceptions: com.example.PriceException",
+    )]);
+    for (flags, advice) in [
+        (&["--config=my.yml", "--instance=prices"][..], "com.example.PriceException: [connect"),
+        (&["--config=my.yml", "--instance=prizes"], "prices"),
+        (&["--compare=prodution"], "prodution"),
+        (&["--report=missing/out.html"], "--report"),
+    ] {
+        let (status, text, error) = finish(gmap(folder.path(), &["drill", "all"]).args(flags)).await;
+        assert!(status == 2 && text.is_empty() && error.contains(advice), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn ctrl_c_leaves_nothing_behind_even_while_a_service_is_frozen() {
+    let (folder, scratch) = (folder_with(&[]), folder_with(&[]));
+    let log = folder.path().join("log");
+    let mut command = gmap(folder.path(), &["drill", "userservice-hung", "--healthy=1", "--broken=10m"]);
+    let mut drill =
+        command.env("TMPDIR", scratch.path()).stdout(std::fs::File::create(&log).unwrap()).spawn().unwrap();
+    until("the outage has begun", async || std::fs::read_to_string(&log).unwrap().contains("s  broken"))
+        .await;
+    let started = descendants(drill.id().unwrap()).await;
+    kill(Pid::from_raw(drill.id().unwrap() as i32), Signal::SIGINT).unwrap();
+    assert_eq!(drill.wait().await.unwrap().code(), Some(2));
+    wait_until_gone(&started).await;
+    assert_eq!(std::fs::read_dir(scratch.path()).unwrap().count(), 0);
+}

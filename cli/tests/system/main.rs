@@ -1,0 +1,10 @@
+//! The `gmap` binary and the processes that it starts.
+#![cfg(test)]
+
+mod config;
+mod crashes;
+mod documents;
+mod drills;
+mod gmap;
+mod telemetry;
+mod up;
