@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Measures the services on loopback: release build, durable commits, `production` profile.
-#     benchmarks/services.sh [start-up] [rates] [sizes] [backlog] [soak]     (default: all)
+#     benchmarks/services.sh [start-up] [rates] [sizes] [backlog] [takeover] [soak]     (default: all)
 # It needs Linux, wrk, pgbench, psql, curl and jq. RUN_SECONDS is the length of one measurement.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -78,13 +78,13 @@ rates() {
     cat >insert.sql <<SQL
 \set n random(1, 10)
 INSERT INTO bids (tenant_id, bidname, bidstatus, bidwinner, tenant, tenant_check)
-VALUES ('t' || :n, 'roof', 'new', NULL, '$tenant', 'live') RETURNING *;
+VALUES ('t' || :n, 'roof', 'new', NULL, :tenant, 'live') RETURNING *;
 SQL
     echo "| Case | Connections | A second | × pgbench |"
     for connections in 16 64; do
         rm -f ./*.rate
         for _ in 1 2 3; do
-            empty && pgbench --no-vacuum --protocol prepared --client "$connections" --time "$seconds" --file insert.sql |
+            empty && pgbench --no-vacuum --protocol prepared --client "$connections" --time "$seconds" --define "tenant=$tenant" --file insert.sql |
                 awk '/^tps/ { printf "%.0f\n", $3 }' >>pgbench.rate
             empty && rate lookup "$connections" 10 >>live.rate
             [ "$(sql "SELECT count(*) FROM bids WHERE tenant_check <> 'live'")" = 0 ] || echo "Some bids were not live." >&2
@@ -130,6 +130,18 @@ backlog() {
     echo "$count pending bids of 100 tenants settled $(($(now_ms) - began)) ms after userservice's return, with $calls calls to it."
 }
 
+takeover() {
+    empty && api --request DELETE "$bids/actuator/caches"
+    pkill -STOP --parent "$system" --full "serve userservice"
+    api "$bids/bid" --header 'prefer: respond-async' --data '{"bidname":"roof","tenant":{"tenantId":"t1"}}' >/dev/null
+    until [ "$(sql "SELECT count(locked_by) FROM graphile_worker.jobs WHERE key = 'check-pending-bids:t1'")" = 1 ]; do sleep 0.05; done
+    tell kill bidservice && began=$(now_ms)
+    pkill -CONT --parent "$system" --full "serve userservice"
+    tell start bidservice
+    while [ "$(pending)" != 0 ]; do sleep 0.1; done
+    echo "A job whose worker was killed was done $(($(now_ms) - began)) ms later."
+}
+
 # Ten minutes at full load. Each minute has one outage of userservice, or every third one of Postgres.
 soak() {
     empty
@@ -156,7 +168,7 @@ soak() {
 for number in $(seq 100); do
     tenant=$(api "$users/tenant" --data "{\"tenantId\":\"t$number\",\"organizationName\":\"Acme\",\"realm\":\"eu\"}")
 done
-[ $# -gt 0 ] || set -- start-up rates sizes backlog soak
+[ $# -gt 0 ] || set -- start-up rates sizes backlog takeover soak
 for part in "$@"; do
     printf '\n== %s\n' "$part"
     case $part in
@@ -164,6 +176,7 @@ for part in "$@"; do
     rates) rates ;;
     sizes) sizes ;;
     backlog) backlog ;;
+    takeover) takeover ;;
     soak) soak ;;
     *) echo "There is no part named $part." >&2 && exit 2 ;;
     esac

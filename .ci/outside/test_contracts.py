@@ -18,7 +18,7 @@ def test_no_answer_is_a_500_or_missing_from_the_openapi_document(up, service):
     brief = ["--seed=1", "--max-examples=30", "--generation-database=none"]
     (system.folder / "schemathesis.toml").write_text(
         # With a random deadline, many requests would be a 504 and test nothing else.
-        '[parameters]\n"header.X-Timeout-Ms" = 30000\n'
+        '[parameters]\n"header.X-Timeout-Ms" = "30000"\n'
         '[checks.not_a_server_error]\nexpected-statuses = ["2xx", "4xx", "504"]\n'
     )
     subprocess.run([*command, *brief], cwd=system.folder, check=True, timeout=600)

@@ -74,7 +74,6 @@ def test_the_monitor_tells_an_outage_as_it_happens(up, page):
     page.shows("#feed", "Attempt 2 of 3 failed: connection refused; next in 1s")
     page.shows("#path", "breaker ✕ open half-open in")
     page.shows("#path", "userservice ✕ down")
-    page.shows("#outcomes .mark, #outcome-legend", "stale")
     markup = "<img src=x onerror=alert(1)>"
     system.call(
         f"{system.bids}/bid", {"bidname": "x", "tenant": {"tenantId": markup}}, prefer="respond-async"

@@ -39,7 +39,7 @@ pub struct Service {
 pub struct Running {
     pub address: SocketAddr,
     pub context_path: String,
-    pub(crate) database: Database,
+    database: Database,
     #[cfg(feature = "testing")]
     pub(crate) jobs: Option<Jobs>,
     pub(crate) tasks: Tasks,

@@ -14,8 +14,8 @@ use tower_resilience::circuitbreaker::CircuitBreakerLayer;
 use tower_resilience::retry::RetryLayer;
 use tower_resilience::timelimiter::TimeLimiterLayer;
 
-const CALLS: u32 = 300_000;
-const ROUNDS: usize = 15;
+const ROUND: Duration = Duration::from_millis(60);
+const ROUNDS: usize = 11;
 const YAML: &str = "
 resilience4j:
   circuitbreaker: { circuitBreakerAspectOrder: 1, instances.bench.slidingWindowSize: 100 }
@@ -28,16 +28,16 @@ resilience4j:
 #[cfg_attr(feature = "count-allocations", global_allocator)]
 static ALLOCATOR: StatsAlloc<System> = StatsAlloc::system();
 
-/// Makes `CALLS` calls.
-type Case = (&'static str, Box<dyn Fn() + Sync>);
+/// A name, and a function that makes so many calls.
+type Case = (&'static str, Box<dyn Fn(u32) + Sync>);
 
 fn repeated<T>(name: &'static str, call: impl Fn() -> T + Sync + 'static) -> Case {
-    (name, Box::new(move || (0..CALLS).for_each(|_| drop(black_box(call())))))
+    (name, Box::new(move |count| (0..count).for_each(|_| drop(black_box(call())))))
 }
 
-fn repeated_async(name: &'static str, calls: impl AsyncFn() + Sync + 'static) -> Case {
+fn repeated_async(name: &'static str, calls: impl AsyncFn(u32) + Sync + 'static) -> Case {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    (name, Box::new(move || runtime().block_on(calls())))
+    (name, Box::new(move |count| runtime().block_on(calls(count))))
 }
 
 fn registry(keeps_events: bool) -> Registry {
@@ -56,8 +56,8 @@ fn our_breaker(name: &'static str, keeps_events: bool) -> Case {
 fn our_stack(name: &'static str, keeps_events: bool) -> Case {
     let pipeline = registry(keeps_events).pipeline("bench").unwrap();
     assert_eq!(pipeline.to_string(), "circuit breaker(retry(time limiter(bulkhead(call))))");
-    repeated_async(name, async move || {
-        for call in 0..CALLS {
+    repeated_async(name, async move |count| {
+        for call in 0..count {
             black_box(pipeline.run(|| std::future::ready(Ok::<_, String>(call))).await.unwrap());
         }
     })
@@ -67,9 +67,9 @@ fn tower_service(
     name: &'static str,
     service: impl Service<u32, Error: std::fmt::Debug> + Clone + Sync + 'static,
 ) -> Case {
-    repeated_async(name, async move || {
+    repeated_async(name, async move |count| {
         let mut service = service.clone();
-        for call in 0..CALLS {
+        for call in 0..count {
             black_box(service.ready().await.unwrap().call(call).await.unwrap());
         }
     })
@@ -104,13 +104,18 @@ fn cases() -> Vec<Case> {
 }
 
 /// Nanoseconds for one call on each of `threads` threads that share the policies.
-fn time((_, calls): &Case, threads: usize) -> f64 {
+fn time(case: &Case, threads: usize) -> f64 {
+    let estimate = time_of(case, threads, 2000);
+    time_of(case, threads, (ROUND.as_nanos() as f64 / estimate) as u32)
+}
+
+fn time_of((_, calls): &Case, threads: usize, count: u32) -> f64 {
     let start = Barrier::new(threads);
     let timed = || {
         start.wait();
         let began = Instant::now();
-        calls();
-        began.elapsed().as_nanos() as f64 / f64::from(CALLS)
+        calls(count);
+        began.elapsed().as_nanos() as f64 / f64::from(count)
     };
     std::thread::scope(|scope| {
         let running: Vec<_> = (0..threads).map(|_| scope.spawn(timed)).collect();
@@ -123,10 +128,10 @@ fn main() {
     if cfg!(feature = "count-allocations") {
         println!("| Case | Allocations per call |\n|---|--:|");
         for (name, calls) in &cases {
-            calls();
+            calls(100_000);
             let region = Region::new(&ALLOCATOR);
-            calls();
-            println!("| {name} | {:.2} |", region.change().allocations as f64 / f64::from(CALLS));
+            calls(100_000);
+            println!("| {name} | {:.2} |", region.change().allocations as f64 / 100_000.0);
         }
         return;
     }

@@ -34,9 +34,16 @@ impl Compose {
         let has_plugin = compose.run(&["compose", "version"]).await.is_ok();
 
         let mut file = json!({ "services": {} });
-        for Launch { name, .. } in launches {
+        for Launch { name, variables, .. } in launches {
             let volume = format!("{}:/drill.yml:ro", directory.join(format!("{name}.yml")).display());
-            let environment = json!({ "SPRING_CONFIG_LOCATION": "/drill.yml", "SPRING_PROFILES_ACTIVE": "", "GMAP_ADMIN_TOKEN": token, "OTEL_SDK_DISABLED": "true" });
+            let mut environment = json!({
+                "SPRING_CONFIG_LOCATION": "/drill.yml",
+                "SPRING_PROFILES_ACTIVE": "",
+                "GMAP_ADMIN_TOKEN": token,
+                "OTEL_SDK_DISABLED": "true",
+            });
+            // To Compose, a dollar begins a variable of its own.
+            variables.iter().for_each(|(name, value)| environment[name] = value.replace('$', "$$").into());
             file["services"][container(name)] = json!({ "volumes": [volume], "environment": environment });
         }
         let overrides = directory.join("compose.json");

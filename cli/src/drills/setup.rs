@@ -19,6 +19,7 @@ pub(super) struct Setup {
     pub(super) profiles: Vec<String>,
     /// Each service's whole configuration, so that it runs alike as a process and in a container.
     pub(super) yaml: Vec<ServiceYaml>,
+    pub(super) overrides: Vec<(String, String)>,
     pub(super) pipeline: String,
     pub(super) breaker: Option<(String, CircuitBreakerConfig)>,
     pub(super) budget: Option<RetryBudget>,
@@ -68,7 +69,7 @@ impl Setup {
         }
         let (mut yaml, mut inspections) = (Vec::new(), Vec::new());
         for (service, _) in SERVICES {
-            let loader = with_placeholders(overlay.loader(service, checkout_config(service).as_deref())?);
+            let loader = overlay.loader(service, checkout_config(service).as_deref())?.environment();
             let text = flatten(&loader.load()?);
             let inspection = service.inspect(loader.variable("GMAP_ADMIN_TOKEN", "unused")).await?;
             yaml.push(ServiceYaml {
@@ -124,6 +125,7 @@ impl Setup {
             label,
             profiles: bidservice.profiles.clone(),
             yaml,
+            overrides: overrides(),
             pipeline: format!("fallback({pipeline})"),
             breaker,
             budget,
@@ -136,16 +138,17 @@ impl Setup {
     }
 }
 
-/// The environment fills placeholders, but overrides no key: it is meant for the user's own stack.
-fn with_placeholders(loader: Loader) -> Loader {
-    let is_override = |name: &str| {
-        ["GMAP", "RESILIENCE4J", "SERVER"].iter().any(|prefix| name.to_uppercase().starts_with(prefix))
+/// The variables that override keys, less those that would point the drill at the user's own stack.
+fn overrides() -> Vec<(String, String)> {
+    const OURS: [&str; 5] = ["gmaprole", "gmapadmin", "gmapfaults", "gmapstatsd", "gmapuserserviceurl"];
+    let is_taken = |name: &str| {
+        let name = name.to_lowercase().replace(['_', '.', '-'], "");
+        (name.starts_with("gmap") || name.starts_with("resilience4j"))
+            && !OURS.iter().any(|ours| name.starts_with(ours))
     };
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    variables
-        .filter(|(name, _)| !is_override(name))
-        .fold(loader, |loader, (name, value)| loader.variable(&name, &value))
+    variables.filter(|(name, _)| is_taken(name)).collect()
 }
 
 fn setting<T: Property>(service: &Inspection, key: &str) -> Result<T> {

@@ -58,7 +58,7 @@ impl Target {
                 port: port.context("no port is free")?,
                 context_path: service.context_path.clone(),
                 flags: vec!["--base-config".into(), file.into()],
-                variables: Vec::new(),
+                variables: setup.overrides.clone(),
                 output: Output::Apart(directory.path().join(format!("{}.log", service.name))),
             });
         }

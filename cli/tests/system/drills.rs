@@ -112,14 +112,16 @@ async fn overload_needs_shedding() {
 }
 
 #[tokio::test]
-async fn a_noisy_tenant_needs_the_throttle() {
-    assert_fails(
-        "noisy-tenant",
-        "gmap.throttle.enabled: false",
-        &["--broken=1"],
-        &["the noisy tenant gets 429s"],
-    )
-    .await;
+async fn a_noisy_tenant_needs_the_throttle_which_the_environment_can_turn_off() {
+    let folder = folder_with(&[]);
+    let mut drill =
+        gmap(folder.path(), &["drill", "noisy-tenant", "--healthy=1", "--broken=1", "--restored=1"]);
+    drill.envs([("GMAP_THROTTLE_ENABLED", "false"), ("GMAP_USERSERVICE_URL", "http://127.0.0.1:1")]);
+    let (status, text, _) = finish(&mut drill).await;
+    assert!(
+        status == 1 && text.lines().any(|line| line.contains("gets 429s") && line.contains("FAIL  0 of")),
+        "{text}"
+    );
 }
 
 #[tokio::test]

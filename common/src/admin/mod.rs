@@ -100,7 +100,8 @@ pub(crate) fn add_to(
     api: &Value,
 ) -> Result<Router, ConfigError> {
     let token = app.config.fixed(access::Token::read)?;
-    let added = std::mem::take(&mut app.admin);
+    let mut added = std::mem::take(&mut app.admin);
+    added.demo.take_if(|_| app.role == Role::Worker);
     let (monitor, business) = monitor::Monitor::watch(business, &added.story, server);
     let parts = Arc::new(Parts {
         name: app.name,

@@ -18,7 +18,6 @@ pub use http::{Answer, Api, Call};
 pub use stub::{Seen, Stub};
 
 use crate::config::Loader;
-use crate::database::Database;
 use crate::{Running, Service};
 
 /// Asks `check` until it gives something. It fails the test after a minute.
@@ -139,11 +138,6 @@ impl TestService {
     pub async fn refresh(&self, yaml: &str) -> Answer {
         std::fs::write(&self.settings, yaml).unwrap();
         self.call("POST", "/actuator/refresh").await
-    }
-
-    /// The service's own pools.
-    pub fn pools(&self) -> &Database {
-        &self.running.database
     }
 
     /// Whether a background task has died so often that the process would exit.

@@ -104,6 +104,8 @@ async fn only_requests_that_are_safe_to_repeat_are_retried() {
     assert_eq!(other.calls(), 1);
     service.get("/other/x").await.assert(503);
     assert_eq!(other.calls(), 4);
+    service.call("POST", "/other/keyed").await.assert(503);
+    assert_eq!((other.calls(), other.seen()[6].headers["idempotency-key"].as_bytes()), (7, &b"k"[..]));
 }
 
 #[tokio::test]

@@ -61,7 +61,9 @@ async fn call_other(
     method: Method,
     Path(step): Path<String>,
 ) -> ApiResult<Json<Value>> {
-    match parts.other.send(&Request::new(method, "/at/{step}", &[&step])).await? {
+    let request = Request::new(method, "/at/{step}", &[&step]);
+    let request = if step == "keyed" { request.idempotency_key("k".to_owned()) } else { request };
+    match parts.other.send(&request).await? {
         Reply::Value(value) => Ok(Json(value)),
         Reply::Problem(problem) => Ok(Json(problem.into())),
     }

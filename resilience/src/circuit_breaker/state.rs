@@ -82,6 +82,7 @@ impl Machine {
         matches!(self.phase, Phase::Closed | Phase::Disabled | Phase::MetricsOnly { .. })
     }
 
+    #[inline]
     pub(super) fn reports_calls(&self) -> bool {
         !matches!(self.phase, Phase::Disabled | Phase::ForcedOpen)
     }

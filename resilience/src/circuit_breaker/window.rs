@@ -81,6 +81,14 @@ impl Window {
 
     #[inline]
     pub(super) fn record(&mut self, sample: Sample, now: Instant) {
+        // The usual case: one more good call leaves a window full of them as it is.
+        let all_good = !sample.failed && !sample.slow && self.counts.failed == 0 && self.counts.slow == 0;
+        if !(all_good && matches!(&self.held, Held::Calls { size, samples } if samples.len() == *size)) {
+            self.push(sample, now);
+        }
+    }
+
+    fn push(&mut self, sample: Sample, now: Instant) {
         self.expire(now);
         self.counts.add(sample);
         match &mut self.held {

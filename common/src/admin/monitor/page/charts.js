@@ -15,8 +15,9 @@ const BOTTOM = 20;
  */
 function frame(chart, data, ticks, namesMarks) {
   const { width, height } = chart.getBoundingClientRect();
-  const span = width < 500 ? 90 : 180;
   const end = Math.floor(data.now / 1000) + 1;
+  const history = end - (data.seconds[0]?.at ?? end);
+  const span = Math.min(width < 500 ? 120 : 180, 60 * Math.ceil((history + 1) / 60));
   const x = (/** @type {number} */ time) => LEFT + (width - LEFT) * (1 - (end - time) / span);
   const y = (/** @type {number} */ share) => TOP + (height - TOP - BOTTOM) * (1 - share);
   const nodes = ticks.flatMap(([share, label]) => [

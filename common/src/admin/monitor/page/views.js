@@ -48,7 +48,7 @@ export function render(data) {
 
 /** @param {number} seconds */
 function duration(seconds) {
-  if (seconds < 120) return `${Math.ceil(seconds)}s`;
+  if (seconds < 120) return `${Math.round(seconds)}s`;
   return seconds < 7200 ? `${Math.floor(seconds / 60)}m` : `${Math.floor(seconds / 3600)}h`;
 }
 
