@@ -31,8 +31,10 @@ pub(crate) fn routes() -> OpenApiRouter<AppState> {
             description = "`respond-async` stores the bid as pending where the answer would be 503"),
     ),
     responses(
-        (status = 201, description = "Created, now or by an earlier request with this key", body = Bid, headers(("Location" = String))),
-        (status = 202, description = "Stored as pending", body = Bid, headers(("Location" = String), ("Preference-Applied" = String))),
+        (status = 201, description = "Created, now or by an earlier request with this key", body = Bid,
+            headers(("Location" = String))),
+        (status = 202, description = "Stored as pending", body = Bid,
+            headers(("Location" = String), ("Preference-Applied" = String))),
         (status = 403, description = "The tenant is locked"),
         (status = 404, description = "No such tenant"),
         (status = 410, description = "The bid that this key made has been deleted"),

@@ -155,7 +155,10 @@ pub(super) async fn settle(
 
 /// The five tenants with the most pending bids.
 pub(crate) async fn largest_backlogs(db: &mut PgConnection) -> Result<Vec<(String, i64)>> {
-    sqlx::query_as("SELECT tenant_id, count(*) FROM bids WHERE tenant_check = 'pending' GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 5")
-        .fetch_all(db)
-        .await
+    sqlx::query_as(
+        "SELECT tenant_id, count(*) FROM bids WHERE tenant_check = 'pending'
+        GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 5",
+    )
+    .fetch_all(db)
+    .await
 }

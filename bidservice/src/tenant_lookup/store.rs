@@ -46,7 +46,8 @@ pub(super) async fn write(
              tenant = excluded.tenant, confirmed_at = greatest(stored.confirmed_at, excluded.confirmed_at),
              written_at = excluded.written_at, used_at = coalesce(excluded.used_at, stored.used_at)
          WHERE CASE
-             WHEN excluded.tenant = stored.tenant THEN excluded.confirmed_at > stored.confirmed_at + make_interval(secs => $5)
+             WHEN excluded.tenant = stored.tenant
+                 THEN excluded.confirmed_at > stored.confirmed_at + make_interval(secs => $5)
              WHEN excluded.confirmed_at >= stored.written_at THEN true
              -- From here on, the two lookups overlapped.
              WHEN excluded.tenant IS NULL THEN stored.tenant IS NULL OR excluded.confirmed_at > stored.confirmed_at

@@ -5,7 +5,12 @@ use crate::test_app::TestApp;
 #[tokio::test]
 async fn a_bid_keeps_userservices_tenant_and_never_the_clients() {
     let app = TestApp::start("").await;
-    let sent = json!({ "id": 9, "bidname": "屋根 🏠", "tenantCheck": "stale", "tenant": { "tenantId": "acme", "organizationName": "Forged" } });
+    let sent = json!({
+        "id": 9,
+        "bidname": "屋根 🏠",
+        "tenantCheck": "stale",
+        "tenant": { "tenantId": "acme", "organizationName": "Forged" },
+    });
     let created = app.post("/bid", sent).await;
     let bid = created.assert(201);
     assert_eq!(created.header("location"), "/bidservice/bid/1");

@@ -74,7 +74,8 @@ async fn a_worker_settles_a_backlog_by_itself_without_a_flood() {
     for n in 0..100 {
         defer(&app, &format!("tenant-{n}")).await.assert(202);
     }
-    let copy = "INSERT INTO bids (tenant_id, bidname, bidstatus, tenant_check) SELECT tenant_id, bidname, bidstatus, tenant_check FROM bids, generate_series(1, 99)";
+    let copy = "INSERT INTO bids (tenant_id, bidname, bidstatus, tenant_check)
+        SELECT tenant_id, bidname, bidstatus, tenant_check FROM bids, generate_series(1, 99)";
     app.database.execute(copy).await;
     let worker = app.replica("gmap.role: worker").await;
     worker.get("/bid").await.assert(404);

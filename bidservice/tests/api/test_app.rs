@@ -93,9 +93,14 @@ impl Deref for TestApp {
 }
 
 pub(crate) fn tenant(tenant_id: &str, version: i64, locked: bool) -> Json<Value> {
-    Json(
-        json!({ "id": 1, "tenantId": tenant_id, "organizationName": "Acme", "realm": "eu", "locked": locked, "version": version }),
-    )
+    Json(json!({
+        "id": 1,
+        "tenantId": tenant_id,
+        "organizationName": "Acme",
+        "realm": "eu",
+        "locked": locked,
+        "version": version,
+    }))
 }
 
 pub(crate) fn no_such_tenant() -> (StatusCode, Json<Value>) {

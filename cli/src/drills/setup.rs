@@ -103,8 +103,9 @@ impl Setup {
             .collect();
         ensure!(
             unmapped.is_empty(),
-            "{label} names classes that map to no failure kind, so the drill would not show what your application does. \
-             Add these lines, each with the kinds that it stands for, or `none`:\n\ngmap:\n  exceptions:{}",
+            "{label} names classes that map to no failure kind, so the drill would not show what your \
+             application does. Add these lines, each with the kinds that it stands for, or `none`:\n\n\
+             gmap:\n  exceptions:{}",
             unmapped.concat()
         );
         let read_timeout = setting(bidservice, "gmap.userservice.readTimeout")?;

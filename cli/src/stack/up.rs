@@ -114,7 +114,8 @@ fn welcome(directory: &Path, urls: &[(&str, String)], arguments: &UpArguments) -
     let program = if std::env::var_os("CARGO").is_some() { "cargo run -q --" } else { "gmap" };
     let data_flag = if arguments.data.is_default() { "" } else { " --data-dir …" };
     text + &format!(
-        "Cause an outage from another terminal: {program} stop userservice{data_flag}\nThe logs follow here. Ctrl-C stops everything.\n"
+        "Cause an outage from another terminal: {program} stop userservice{data_flag}\n\
+         The logs follow here. Ctrl-C stops everything.\n"
     )
 }
 

@@ -105,7 +105,9 @@ fn documented(section: &str) -> BTreeMap<String, Option<String>> {
 
 #[tokio::test]
 async fn the_documented_service_keys_and_defaults_are_the_real_ones() {
-    let required = "gmap.userservice.url: http://localhost\nresilience4j.retry.configs.default.maxAttempts: 1\ngmap.throttle.tenant.overrides.TENANT.soft: off";
+    let required = "gmap.userservice.url: http://localhost\n\
+        resilience4j.retry.configs.default.maxAttempts: 1\n\
+        gmap.throttle.tenant.overrides.TENANT.soft: off";
     let bidservice = bidservice::SERVICE.inspect(Loader::new().yaml("required", required)).await.unwrap();
     let userservice = userservice::SERVICE.inspect(Loader::new()).await.unwrap();
     let is_listed = |(key, _): &(String, String)| !key.starts_with("resilience4j.");

@@ -42,7 +42,10 @@ async fn down_needs_the_fallback_deferral_and_the_breaker() {
 #[tokio::test]
 async fn hung_needs_the_cap_on_lookups() {
     let without = format!(
-        "{NO_BREAKER}\ngmap.userservice.maxInProgress: 0\ngmap.shedding.lists: 10\nresilience4j.timelimiter.instances.bidservice.timeoutDuration: 1h"
+        "{NO_BREAKER}\n\
+            gmap.userservice.maxInProgress: 0\n\
+            gmap.shedding.lists: 10\n\
+            resilience4j.timelimiter.instances.bidservice.timeoutDuration: 1h"
     );
     assert_fails("userservice-hung", &without, &["--broken=2"], &["reads stay fast"]).await;
 }
@@ -94,7 +97,8 @@ async fn a_postgres_crash_needs_the_bound_on_waiting_for_a_connection() {
 
 #[tokio::test]
 async fn being_killed_needs_idempotency_keys() {
-    let without = "gmap.bids.keepKeys: 0\ngmap.jobs.schedules.purge-idempotency-keys: { fixedRate: 1s, initialDelay: 0 }";
+    let without = "gmap.bids.keepKeys: 0\n\
+        gmap.jobs.schedules.purge-idempotency-keys: { fixedRate: 1s, initialDelay: 0 }";
     assert_fails("bidservice-killed", without, &["--broken=3"], &["no acknowledged bid is lost or doubled"])
         .await;
 }

@@ -171,6 +171,18 @@ macro_rules! plain_kind {
     };
 }
 
-plain_kind!(RateLimiterEvent, "rateLimiter", SuccessfulAcquire => "SUCCESSFUL_ACQUIRE", FailedAcquire => "FAILED_ACQUIRE", Drained => "DRAINED");
-plain_kind!(BulkheadEvent, "bulkhead", CallPermitted => "CALL_PERMITTED", CallRejected => "CALL_REJECTED", CallFinished => "CALL_FINISHED");
+plain_kind!(
+    RateLimiterEvent,
+    "rateLimiter",
+    SuccessfulAcquire => "SUCCESSFUL_ACQUIRE",
+    FailedAcquire => "FAILED_ACQUIRE",
+    Drained => "DRAINED"
+);
+plain_kind!(
+    BulkheadEvent,
+    "bulkhead",
+    CallPermitted => "CALL_PERMITTED",
+    CallRejected => "CALL_REJECTED",
+    CallFinished => "CALL_FINISHED"
+);
 plain_kind!(TimeLimiterEvent, "timeLimiter", Success => "SUCCESS", Timeout => "TIMEOUT", Error => "ERROR");

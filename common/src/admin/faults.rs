@@ -39,7 +39,11 @@ pub(super) fn describe(parts: &Parts) -> Value {
             "description": in_words(fault),
         }))
     });
-    json!({ "enabled": parts.faults_enabled, "targets": Vec::from_iter(switches.keys()), "faults": Value::from_iter(active) })
+    json!({
+        "enabled": parts.faults_enabled,
+        "targets": Vec::from_iter(switches.keys()),
+        "faults": Value::from_iter(active),
+    })
 }
 
 /// Durations are milliseconds, or text as in the YAML.

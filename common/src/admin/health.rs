@@ -52,7 +52,10 @@ async fn health(parts: State) -> (StatusCode, Json<Value>) {
 /// Dependencies are left out: without them the service still serves what it can.
 async fn readiness(parts: &Parts) -> Map<String, Value> {
     let serving = parts.tasks.ready.is_cancelled() && !parts.tasks.stopping.is_cancelled();
-    let db = json!({ "status": if parts.database.is_up().await { "UP" } else { "DOWN" }, "details": { "database": "PostgreSQL" } });
+    let db = json!({
+        "status": if parts.database.is_up().await { "UP" } else { "DOWN" },
+        "details": { "database": "PostgreSQL" },
+    });
     let state = json!({ "status": if serving { "UP" } else { "OUT_OF_SERVICE" } });
     Map::from_iter([("db".to_owned(), db), ("readinessState".to_owned(), state)])
 }
@@ -75,15 +78,20 @@ fn circuit_breakers(registry: &Registry) -> Value {
 
 fn rate_limiters(registry: &Registry) -> Value {
     let members = registry.rate_limiters().into_iter().filter_map(|limiter| {
-        let (monitoring, now) = (registry.settings().monitoring(PolicyKind::RateLimiter, limiter.name()), limiter.metrics());
+        let monitoring = registry.settings().monitoring(PolicyKind::RateLimiter, limiter.name());
+        let now = limiter.metrics();
         let status = match now.next_wait > limiter.config().timeout_duration {
             _ if now.available_permissions > 0 || now.waiting == 0 => "UP",
             true if monitoring.health_may_fail => "DOWN",
             true => "RATE_LIMITED",
             false => "UNKNOWN",
         };
-        let details = json!({ "availablePermissions": now.available_permissions, "numberOfWaitingThreads": now.waiting });
-        monitoring.health_indicator.then(|| (limiter.name().to_owned(), json!({ "status": status, "details": details })))
+        let details = json!({
+            "availablePermissions": now.available_permissions,
+            "numberOfWaitingThreads": now.waiting,
+        });
+        let health = json!({ "status": status, "details": details });
+        monitoring.health_indicator.then(|| (limiter.name().to_owned(), health))
     });
     group("details", members.collect())
 }

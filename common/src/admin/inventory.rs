@@ -103,7 +103,11 @@ async fn show_config(parts: State) -> Json<Value> {
 async fn show_mappings(parts: State) -> Json<Value> {
     let mapping = |method: &str, path: &str, handler: &Value| {
         let conditions = json!({ "methods": [method], "patterns": [path] });
-        json!({ "predicate": format!("{{{method} [{path}]}}"), "handler": handler, "details": { "requestMappingConditions": conditions } })
+        json!({
+            "predicate": format!("{{{method} [{path}]}}"),
+            "handler": handler,
+            "details": { "requestMappingConditions": conditions },
+        })
     };
     let mut mappings = Vec::new();
     for (path, operations) in parts.api["paths"].as_object().into_iter().flatten() {

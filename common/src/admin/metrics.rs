@@ -60,11 +60,13 @@ async fn find_meter(
             tags.entry(key).or_default().insert(value);
         }
     }
+    let measurements =
+        totals.iter().map(|(statistic, value)| json!({ "statistic": statistic, "value": value }));
     Ok(Json(json!({
         "name": name,
         "description": first.description,
         "baseUnit": matches!(first.reading, Reading::Timer(_)).then_some("seconds"),
-        "measurements": Value::from_iter(totals.iter().map(|(statistic, value)| json!({ "statistic": statistic, "value": value }))),
+        "measurements": Value::from_iter(measurements),
         "availableTags": Value::from_iter(tags.iter().map(|(tag, values)| json!({ "tag": tag, "values": values }))),
     })))
 }

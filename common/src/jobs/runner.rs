@@ -100,7 +100,14 @@ impl Jobs {
         };
         drop(stored);
 
-        let span = tracing::info_span!(target: SPANS, parent: None, "job", job = name, trace_id = Empty, otel.kind = traces::kind("consumer"));
+        let span = tracing::info_span!(
+            target: SPANS,
+            parent: None,
+            "job",
+            job = name,
+            trace_id = Empty,
+            otel.kind = traces::kind("consumer")
+        );
         let trace = traces::join(&span, envelope.traceparent.as_deref());
         let deadline = Deadline::after(self.settings.timeout);
         let work = Context { request_id: format!("job-{}", row.id).into(), trace, deadline }

@@ -30,7 +30,8 @@ impl Jobs {
         let now = sqlx::query_scalar("SELECT now()").fetch_one(&self.queue_pool).await?;
         for (name, (schedule, _)) in &self.schedules {
             sqlx::query(
-                "INSERT INTO gmap_jobs.schedules AS stored (job, schedule, next_run) VALUES ($1, $2, coalesce($3, 'infinity'))
+                "INSERT INTO gmap_jobs.schedules AS stored (job, schedule, next_run)
+                 VALUES ($1, $2, coalesce($3, 'infinity'))
                  ON CONFLICT (job) DO UPDATE SET schedule = excluded.schedule, next_run = excluded.next_run
                  WHERE stored.schedule <> excluded.schedule",
             )
@@ -56,11 +57,14 @@ impl Jobs {
         for (name, due_at, now) in due {
             let Some((schedule, payload)) = self.schedules.get(name.as_str()) else { continue };
             Enqueue::untyped(&name, Ok(payload.clone())).on(&mut transaction).await?;
-            sqlx::query("UPDATE gmap_jobs.schedules SET last_run = now(), next_run = coalesce($2, 'infinity') WHERE job = $1")
-                .bind(&name)
-                .bind(schedule.next(due_at, now))
-                .execute(&mut *transaction)
-                .await?;
+            sqlx::query(
+                "UPDATE gmap_jobs.schedules SET last_run = now(), next_run = coalesce($2, 'infinity')
+                 WHERE job = $1",
+            )
+            .bind(&name)
+            .bind(schedule.next(due_at, now))
+            .execute(&mut *transaction)
+            .await?;
         }
         Ok(transaction.commit().await?)
     }
@@ -70,7 +74,8 @@ impl Jobs {
             .execute(&self.queue_pool)
             .await?;
         // Rows that a newer job with their key has replaced, and that no worker has deleted.
-        let replaced = "DELETE FROM graphile_worker._private_jobs WHERE key IS NULL AND locked_at IS NULL AND attempts >= max_attempts";
+        let replaced = "DELETE FROM graphile_worker._private_jobs
+            WHERE key IS NULL AND locked_at IS NULL AND attempts >= max_attempts";
         sqlx::query(replaced).execute(&self.queue_pool).await?;
         // No run lasts this long, so such a lock belongs to a fetch whose answer was lost.
         let longest_lock = self.settings.timeout * 2 + FETCHED_AHEAD_FOR;

@@ -88,11 +88,13 @@ impl Jobs {
     async fn count(&self) -> Result<Vec<Queue>, DbError> {
         const COUNTS: &str = "
             WITH queued AS (
-                SELECT task_identifier AS job, count(*) AS depth, count(*) FILTER (WHERE run_at <= now()) AS due, min(run_at)
+                SELECT task_identifier AS job, count(*) AS depth,
+                    count(*) FILTER (WHERE run_at <= now()) AS due, min(run_at)
                 FROM graphile_worker.jobs WHERE attempts < max_attempts GROUP BY 1
             ), dead AS (SELECT job, count(*) FROM gmap_jobs.dead_letters GROUP BY 1)
             SELECT job, job = ANY($1) AS known, coalesce(depth, 0) AS depth, coalesce(due, 0) AS due,
-                greatest(extract(epoch FROM now() - min), 0)::float8 AS oldest_age_seconds, coalesce(count, 0) AS dead_letters
+                greatest(extract(epoch FROM now() - min), 0)::float8 AS oldest_age_seconds,
+                    coalesce(count, 0) AS dead_letters
             FROM unnest($1::text[]) AS job FULL JOIN queued USING (job) FULL JOIN dead USING (job)
             ORDER BY known DESC, job LIMIT 200";
         let names: Vec<_> = self.handlers.keys().copied().collect();
@@ -120,7 +122,8 @@ impl Jobs {
     pub(crate) async fn retry_dead_letter(&self, id: i64) -> Result<bool, DbError> {
         const RETRY: &str = "
             WITH dead AS (DELETE FROM gmap_jobs.dead_letters WHERE id = $1 RETURNING *)
-            SELECT 1 FROM dead, graphile_worker.add_job(job, payload, max_attempts => 32767, job_key => 'dead-letter-' || dead.id)";
+            SELECT 1 FROM dead, graphile_worker.add_job(job, payload,
+                max_attempts => 32767, job_key => 'dead-letter-' || dead.id)";
         self.changes_a_row(RETRY, id).await
     }
 

@@ -26,7 +26,13 @@ pub(super) async fn handle(State(server): State<Server>, request: Request, next:
     let mut call = server.calls.begin(&method, pattern);
 
     let request_id = request_id(&request);
-    let span = tracing::info_span!(target: SPANS, "request", id = &*request_id, trace_id = Empty, otel.kind = traces::kind("server"));
+    let span = tracing::info_span!(
+        target: SPANS,
+        "request",
+        id = &*request_id,
+        trace_id = Empty,
+        otel.kind = traces::kind("server")
+    );
     let trace = traces::join(&span, header(&request, "traceparent"));
     let ours = Deadline::after(server.settings.deadline);
     let asked = shortened(ours, &request);

@@ -38,8 +38,16 @@ fn column(rows: &Value, key: &str) -> Value {
 async fn policies_are_listed_and_an_open_breaker_leaves_the_service_healthy() {
     let (service, _other) = opened().await;
     let details = json!({
-        "failureRate": "66.666664%", "slowCallRate": "0.0%", "failureRateThreshold": "60.0%", "slowCallRateThreshold": "100.0%",
-        "bufferedCalls": 3, "failedCalls": 2, "slowCalls": 0, "slowFailedCalls": 0, "notPermittedCalls": 0, "state": "OPEN",
+        "failureRate": "66.666664%",
+        "slowCallRate": "0.0%",
+        "failureRateThreshold": "60.0%",
+        "slowCallRateThreshold": "100.0%",
+        "bufferedCalls": 3,
+        "failedCalls": 2,
+        "slowCalls": 0,
+        "slowFailedCalls": 0,
+        "notPermittedCalls": 0,
+        "state": "OPEN",
     });
     let breakers = read(&service, "circuitbreakers").await;
     assert_eq!(
@@ -53,7 +61,10 @@ async fn policies_are_listed_and_an_open_breaker_leaves_the_service_healthy() {
 
     let health = read(&service, "health").await;
     assert_eq!(health["status"], "UP");
-    let group = json!({ "status": "UNKNOWN", "details": { "sample": { "status": "CIRCUIT_OPEN", "details": details } } });
+    let group = json!({
+        "status": "UNKNOWN",
+        "details": { "sample": { "status": "CIRCUIT_OPEN", "details": details } },
+    });
     assert_eq!(health["components"]["circuitBreakers"], group);
     let limiter =
         json!({ "status": "UP", "details": { "availablePermissions": 97, "numberOfWaitingThreads": 0 } });

@@ -10,7 +10,8 @@ const BLOCK: &str = "SELECT pg_advisory_xact_lock_shared(7)";
 
 async fn sessions(service: &TestService, condition: &str) -> i64 {
     let query = format!(
-        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() AND {condition}"
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+            AND pid <> pg_backend_pid() AND {condition}"
     );
     service.database.number(&query).await
 }
@@ -77,7 +78,8 @@ async fn no_cancellation_leaves_a_connection_in_a_transaction() {
 async fn deadlocks_and_serialization_failures_are_retried() {
     let service = start("").await;
     service.database.execute("CREATE SEQUENCE tries").await;
-    let fail_twice = "DO $$ BEGIN CASE nextval('tries') WHEN 1 THEN RAISE deadlock_detected; WHEN 2 THEN RAISE serialization_failure; ELSE END CASE; END $$";
+    let fail_twice = "DO $$ BEGIN CASE nextval('tries') WHEN 1 THEN RAISE deadlock_detected; WHEN 2
+        THEN RAISE serialization_failure; ELSE END CASE; END $$";
     sql(&service, "acme", fail_twice).await.assert(200);
     assert_eq!(service.database.number("SELECT last_value FROM tries").await, 3);
     assert!(!sql(&service, "acme", "SELECT secret").await.assert_problem(500, "internal").contains("secret"));
@@ -116,7 +118,8 @@ async fn a_service_waits_for_postgres_and_outlives_its_crash_and_its_freezing() 
     postgres.lock().start().unwrap();
     wait_until_it_serves(&service).await;
 
-    let processes = "SELECT pid FROM pg_stat_activity UNION SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)::int";
+    let processes = "SELECT pid FROM pg_stat_activity UNION
+        SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)::int";
     let processes = postgres.lock().psql(processes).unwrap();
     let signal =
         |signal| processes.lines().for_each(|pid| _ = kill(Pid::from_raw(pid.parse().unwrap()), signal));

@@ -151,7 +151,15 @@ async fn a_journal_job_is_retried_for_ever_with_a_capped_backoff() {
     let mut waits = Vec::new();
     for rounds in [1, 1, 1, 27] {
         service.run_jobs(rounds).await;
-        waits.push(service.database.number("SELECT round(extract(epoch FROM run_at - created_at) / 60)::bigint FROM graphile_worker.jobs").await);
+        waits.push(
+            service
+                .database
+                .number(
+                    "SELECT round(extract(epoch
+            FROM run_at - created_at) / 60)::bigint FROM graphile_worker.jobs",
+                )
+                .await,
+        );
     }
     assert_eq!(waits, [1, 2, 4, 10]);
     service.run_jobs(10).await;
@@ -204,7 +212,13 @@ async fn payloads_may_be_large_and_may_gain_and_lose_fields() {
 #[tokio::test]
 async fn an_unreadable_payload_or_an_unknown_type_blocks_nothing_and_is_kept() {
     let service = start_on(TestDatabase::new().await, "gmap.jobs.concurrency: 1").await;
-    service.database.execute(r#"SELECT graphile_worker.add_job('journal', '{"data":{"name":7}}'), graphile_worker.add_job('newer', '{}')"#).await;
+    service
+        .database
+        .execute(
+            r#"SELECT graphile_worker.add_job('journal', '{"data":{"name":7}}'),
+        graphile_worker.add_job('newer', '{}')"#,
+        )
+        .await;
     enqueue(&service, Enqueue::new(&Journal(named("behind")))).await;
     until("the job behind them has run", async || runs(&service, "behind").await == 1).await;
     until("the letter is there", async || status(&service).await["deadLetters"][0]["job"] == "journal").await;

@@ -4,7 +4,13 @@ use utoipa::ToSchema;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-#[schema(example = json!({ "tenantId": "globex", "organizationName": "Globex", "realm": "eu", "tenantConfig": "", "locked": false }))]
+#[schema(example = json!({
+    "tenantId": "globex",
+    "organizationName": "Globex",
+    "realm": "eu",
+    "tenantConfig": "",
+    "locked": false,
+}))]
 pub(super) struct NewTenant {
     pub(super) tenant_id: Key,
     pub(super) organization_name: Option<ShortText>,

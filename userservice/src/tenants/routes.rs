@@ -71,7 +71,9 @@ async fn list_tenants(
 /// Read a tenant
 ///
 /// This is what bidservice calls. It is not throttled, and is shed last.
-#[utoipa::path(get, path = "/tenant/{tenantId}", tag = "tenants", params(("tenantId" = Key, Path, example = "globex")), responses(
+#[utoipa::path(get, path = "/tenant/{tenantId}", tag = "tenants",
+    params(("tenantId" = Key, Path, example = "globex")),
+    responses(
     (status = 200, description = "The tenant", body = Tenant),
     (status = 404, description = "No such tenant"),
 ))]
@@ -81,7 +83,9 @@ async fn find_tenant(State(app): State<AppState>, Path(tenant_id): Path<Key>) ->
 }
 
 /// Read a tenant by its tenantId, or else by its numeric id
-#[utoipa::path(get, path = "/user/tenant/{key}", tag = "tenants", params(("key" = Key, Path, example = "globex")), responses(
+#[utoipa::path(get, path = "/user/tenant/{key}", tag = "tenants",
+    params(("key" = Key, Path, example = "globex")),
+    responses(
     (status = 200, description = "The tenant", body = Tenant),
     (status = 404, description = "No such tenant"),
 ))]
@@ -96,7 +100,9 @@ async fn find_tenant_by_either_id(
 }
 
 /// Delete a tenant that has no users
-#[utoipa::path(delete, path = "/tenant/{tenantId}", tag = "tenants", params(("tenantId" = Key, Path, example = "globex")), responses(
+#[utoipa::path(delete, path = "/tenant/{tenantId}", tag = "tenants",
+    params(("tenantId" = Key, Path, example = "globex")),
+    responses(
     (status = 204, description = "Deleted"),
     (status = 404, description = "No such tenant"),
     (status = 409, description = "It still has users"),

@@ -30,7 +30,12 @@ pub(super) struct TenantReference {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[schema(example = json!({ "userid": "grace", "name": "Grace", "email": "grace@example.com", "tenant": { "tenantId": "globex" } }))]
+#[schema(example = json!({
+    "userid": "grace",
+    "name": "Grace",
+    "email": "grace@example.com",
+    "tenant": { "tenantId": "globex" },
+}))]
 pub(super) struct NewUser {
     pub(super) userid: Key,
     pub(super) name: Option<ShortText>,

@@ -61,7 +61,9 @@ pub(super) fn all(outcome: &Outcome, scales: &Scales) -> Markup {
         (chart("Bids answered each second", outcome, scales, bids.into(), &answers(outcome, scales)))
         (chart("Latency: p50 solid, p99 dashed", outcome, scales, decades.collect(), &latency(outcome, scales)))
         h3 { "Breaker" }
-        svg viewBox={ "0 0 " (WIDTH) " 20" } role="img" aria-label="The breaker's state over time" { (breaker(outcome, scales)) }
+        svg viewBox={ "0 0 " (WIDTH) " 20" } role="img" aria-label="The breaker's state over time" {
+            (breaker(outcome, scales))
+        }
     }
 }
 
@@ -77,7 +79,8 @@ fn chart(
     html! {
         h3 { (title) }
         svg viewBox={ "0 0 " (WIDTH) " " (TOP + HEIGHT + 18.0) } role="img" aria-label=(title) {
-            rect.outage x=(scales.x(broke)) y=(TOP) width=(tenths(scales.x(restored) - scales.x(broke))) height=(HEIGHT) {}
+            @let width = tenths(scales.x(restored) - scales.x(broke));
+            rect.outage x=(scales.x(broke)) y=(TOP) width=(width) height=(HEIGHT) {}
             @for (share, label) in ticks {
                 line.grid x1=(LEFT) x2=(scales.x(f64::INFINITY)) y1=(y(share)) y2=(y(share)) {}
                 text x=(LEFT - 5.0) y=(y(share) + 3.0) text-anchor="end" { (label) }
@@ -102,7 +105,8 @@ fn answers(outcome: &Outcome, scales: &Scales) -> Markup {
     html! {
         @for (at, second) in outcome.seconds.iter().enumerate() {
             @for (name, count, top) in stack(second) {
-                rect class=(name) x=(scales.x(at as f64)) y=(y(top)) width=(width) height=(tenths(HEIGHT * count as f64 / scales.bids)) {
+                @let height = tenths(HEIGHT * count as f64 / scales.bids);
+                rect class=(name) x=(scales.x(at as f64)) y=(y(top)) width=(width) height=(height) {
                     title { (at) "s: " (count) " " (name) }
                 }
             }
@@ -139,7 +143,9 @@ fn breaker(outcome: &Outcome, scales: &Scales) -> Markup {
             @let (left, width) = (scales.x(*since), tenths(scales.x(until) - scales.x(*since)).max(0.0));
             @let name = state.to_lowercase().replace('_', "-");
             rect class={ "state " (name) } x=(left) y="1" width=(width) height="18" { title { (name) } }
-            @if width > 6.0 * name.len() as f64 { text.state x=(left + width / 2.0) y="14" text-anchor="middle" { (name) } }
+            @if width > 6.0 * name.len() as f64 {
+                text.state x=(left + width / 2.0) y="14" text-anchor="middle" { (name) }
+            }
         }
     }
 }

@@ -76,7 +76,9 @@ fn drill(outcomes: &[Outcome]) -> Markup {
                 @for (at, promise) in first.promises.iter().enumerate() {
                     tr {
                         th scope="row" { (promise.promise) }
-                        @for outcome in outcomes { td { (verdict(outcome.promises[at].held)) " " (outcome.promises[at].seen) } }
+                        @for outcome in outcomes {
+                            td { (verdict(outcome.promises[at].held)) " " (outcome.promises[at].seen) }
+                        }
                     }
                 }
                 @for (at, (name, _)) in first.figures.rows().iter().enumerate() {
