@@ -31,6 +31,7 @@ CMD ["--help"]
 
 FROM $RUNTIME_IMAGE AS service
 ARG SERVICE
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/$SERVICE /usr/local/bin/service
 USER 10001:10001
 ENV SERVER_ADDRESS=0.0.0.0

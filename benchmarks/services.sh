@@ -98,24 +98,31 @@ SQL
     echo "Peak memory: userservice $(megabytes userservice VmHWM) MB, bidservice $(megabytes bidservice VmHWM) MB"
 }
 
+# The two tables take turns under the name bids, so that a busy moment does not fall on one of them.
 sizes() {
-    echo "| Bids | Connections | Read | Filtered list | Create |"
+    sql "ALTER TABLE bids RENAME TO bids_aside"
     for size in 100000 1000000; do
-        empty
-        sql "INSERT INTO bids (tenant_id, bidname, bidstatus, tenant, tenant_check)
+        sql "CREATE TABLE bids_$size (LIKE bids_aside INCLUDING ALL)" \
+            "INSERT INTO bids_$size (tenant_id, bidname, bidstatus, tenant, tenant_check)
              SELECT 't' || n % 100 + 1, 'roof', CASE WHEN random() < 0.1 THEN 'won' ELSE 'new' END, '$tenant', 'live'
-             FROM generate_series(1, $size) AS n" "VACUUM ANALYZE bids" CHECKPOINT
-        for connections in 16 64; do
+             FROM generate_series(1, $size) AS n" "VACUUM ANALYZE bids_$size" CHECKPOINT
+    done
+    echo "| Case | Connections | At 100,000 | At 1,000,000 | Ratio |"
+    for connections in 16 64; do
+        for case in read list lookup; do
             rm -f ./*.rate
-            for _ in 1 2 3; do
-                rate read "$connections" "$size" >>read.rate
-                rate list "$connections" 100 >>list.rate
-                rate lookup "$connections" 10 >>create.rate
-                sql "DELETE FROM bids WHERE id > $size" "VACUUM bids"
+            for size in 100000 1000000 1000000 100000 100000 1000000; do
+                highest=100
+                [ "$case" != read ] || highest=$size
+                sql "ALTER TABLE bids_$size RENAME TO bids"
+                rate "$case" "$connections" "$highest" >>"$size.rate"
+                sql "DELETE FROM bids WHERE id > $size" "ALTER TABLE bids RENAME TO bids_$size"
             done
-            echo "| $size | $connections | $(median <read.rate) | $(median <list.rate) | $(median <create.rate) |"
+            small=$(median <100000.rate) large=$(median <1000000.rate)
+            echo "| ${case/lookup/create} | $connections | $small | $large | $(ratio "$large" "$small") |"
         done
     done
+    sql "DROP TABLE bids_100000, bids_1000000" "ALTER TABLE bids_aside RENAME TO bids"
 }
 
 pending() { sql "SELECT count(*) FROM bids WHERE tenant_check = 'pending'"; }

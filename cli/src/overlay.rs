@@ -29,9 +29,10 @@ pub(crate) struct Overlay {
 impl Overlay {
     /// `base` stands in for the service's built-in `application.yml`.
     pub(crate) fn loader(&self, service: &Service, base: Option<&Path>) -> Result<Loader> {
-        let sources =
-            Sources { base_config: base.map(PathBuf::from), config: None, profile: self.profile.clone() };
-        let base = sources.base(service.config);
+        self.laid_over(service, base_loader(service, base, self.profile.clone()))
+    }
+
+    pub(crate) fn laid_over(&self, service: &Service, base: Loader) -> Result<Loader> {
         let Some(file) = &self.config else { return Ok(base) };
         let with_file = |loader: Loader| retain_keys(loader.file(file), is_taken_from_users_file);
         let Some(instance) = self.instance.as_ref().filter(|_| service.name == bidservice::SERVICE.name)
@@ -58,6 +59,10 @@ impl Overlay {
     }
 }
 
+pub(crate) fn base_loader(service: &Service, file: Option<&Path>, profile: Option<String>) -> Loader {
+    Sources { base_config: file.map(PathBuf::from), config: None, profile }.base(service.config)
+}
+
 /// The rest of a Spring file, such as its `server.port`, is about another application.
 fn is_taken_from_users_file(key: &[&str]) -> bool {
     matches!(key, ["gmap" | "logging", ..] | ["spring", "profiles" | "application", ..])
@@ -69,7 +74,8 @@ fn is_kept_beside_users_instance(key: &[&str]) -> bool {
     !matches!(key, ["resilience4j", ..]) || matches!(key, [_, _, _, "bidservicejobs" | "gmapjobs", ..])
 }
 
-/// Settings that select `instance`, with timeouts long enough never to cut it short.
+/// Settings that select `instance`, with timeouts that never cut it short, and none of the caps that
+/// would act as a bulkhead that the file lacks.
 fn room_for(registry: &Registry, instance: &str) -> Result<String> {
     let pipeline = registry.pipeline(instance)?;
     let limits = pipeline.policies().iter().filter_map(|policy| match policy {
@@ -80,9 +86,15 @@ fn room_for(registry: &Registry, instance: &str) -> Result<String> {
     let longest = registry.settings().worst_case_with(instance, read_timeout).min(*TIMEOUTS.end());
     // A call gets nine tenths of the deadline.
     let deadline = (longest.div_f64(0.9) + Duration::from_secs(1)).min(*TIMEOUTS.end());
-    let userservice =
-        serde_json::json!({ "instance": instance, "readTimeout": read_timeout.as_millis() as u64 });
-    Ok(format!("gmap.server.deadline: {}\ngmap.userservice: {userservice}", deadline.as_millis()))
+    let gmap = serde_json::json!({
+        "server.deadline": deadline.as_millis() as u64,
+        "shedding.enabled": false,
+        "userservice.instance": instance,
+        "userservice.readTimeout": read_timeout.as_millis() as u64,
+        "userservice.maxInProgress": 0,
+        "userservice.maxConnections": 10_000,
+    });
+    Ok(format!("gmap: {gmap}"))
 }
 
 /// One file is laid over all services, so a key or a profile is unknown only if none of them knows it.

@@ -120,6 +120,7 @@ impl Loader {
             value: value.clone(),
             origin: Origin::Environment { variable: name.clone() },
             source: usize::MAX,
+            hidden: false,
         });
         let entries = in_files.chain(in_environment).collect();
         Properties { entries, environment: self.environment.clone(), ..Properties::default() }
@@ -135,7 +136,7 @@ impl fmt::Debug for Loader {
 }
 
 /// Narrows the source added last to the keys that `keep` accepts. It sees a key's steps in lower
-/// case, without dashes or underscores.
+/// case, without dashes or underscores. Placeholders can still refer to the other keys.
 pub fn retain_keys(mut loader: Loader, keep: fn(&[&str]) -> bool) -> Loader {
     if let Some(source) = loader.sources.last_mut() {
         source.keep = keep;
@@ -162,7 +163,10 @@ impl Source {
         let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
         let documents = yaml::documents(&name, &text)?.into_iter().map(|mut entries| {
             let condition = Condition::of(&entries)?;
-            entries.retain(|e| (self.keep)(&e.path.iter().map(|s| s.canonical.as_str()).collect::<Vec<_>>()));
+            for entry in &mut entries {
+                entry.hidden =
+                    !(self.keep)(&Vec::from_iter(entry.path.iter().map(|step| step.canonical.as_str())));
+            }
             Ok(Document { condition, entries })
         });
         documents.collect()

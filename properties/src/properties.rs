@@ -47,7 +47,9 @@ pub fn flatten(properties: &Properties) -> String {
         if is_relaxed { format!(".{}", step.written) } else { format!("[{}]", step.written) }
     };
     let wanted = |entry: &&Entry| {
-        !entry.is_variable() && entry.path.first().is_some_and(|first| first.canonical != "spring")
+        !entry.is_variable()
+            && !entry.hidden
+            && entry.path.first().is_some_and(|first| first.canonical != "spring")
     };
     let (mut yaml, mut source) = (String::new(), None);
     for entry in properties.entries.iter().filter(wanted) {
@@ -76,6 +78,8 @@ pub(crate) struct Entry {
     pub(crate) origin: Origin,
     /// Numbers the document that it came from: a list is taken from one document only.
     pub(crate) source: usize,
+    /// It sets nothing, but placeholders may refer to it.
+    pub(crate) hidden: bool,
 }
 
 impl Entry {

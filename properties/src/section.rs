@@ -59,7 +59,7 @@ pub struct Section<'b> {
 
 impl<'b> Section<'b> {
     pub(crate) fn root(binder: &'b Binder<'b>) -> Self {
-        let entries = binder.properties.entries.iter().enumerate();
+        let entries = binder.properties.entries.iter().enumerate().filter(|(_, entry)| !entry.hidden);
         Self {
             binder,
             path: Vec::new(),

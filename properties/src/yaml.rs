@@ -193,7 +193,7 @@ impl<'t> Reader<'t> {
     ) -> Result<(), ConfigError> {
         self.spend(text.len())?;
         let origin = Origin::File { name: Arc::clone(&self.name), line };
-        to.push(Entry { path: path.to_vec(), value: text.to_owned(), origin, source: 0 });
+        to.push(Entry { path: path.to_vec(), value: text.to_owned(), origin, source: 0, hidden: false });
         Ok(())
     }
 

@@ -7,7 +7,9 @@ use std::time::Duration;
 use gmap_properties::MAX_DURATION;
 use tokio::time::Instant;
 
-use crate::{Bulkhead, CircuitBreaker, Classify, Error, FailureKind, RateLimiter, Retry, TimeLimiter};
+use crate::{
+    Bulkhead, CircuitBreaker, Classify, Error, FailureKind, RateLimiter, Refusal, Retry, TimeLimiter,
+};
 
 /// Any one policy.
 #[derive(Debug, Clone)]
@@ -192,11 +194,14 @@ impl<'c, T> Call<'c, T> {
                 result
             }
             Policy::RateLimiter(limiter) => {
-                limiter.acquire_within(self.time_left()).await?;
+                limiter.acquire_within(self.time_left()).await.map_err(|refusal| {
+                    self.refused(refusal, refusal.retry_after() <= Some(limiter.config().timeout_duration))
+                })?;
                 Box::pin(self.through(inner, operation)).await
             }
             Policy::Bulkhead(bulkhead) => {
-                let _slot = bulkhead.acquire_within(|| self.time_left()).await?;
+                let slot = bulkhead.acquire_within(|| self.time_left()).await;
+                let _slot = slot.map_err(|refusal| self.refused(refusal, self.time_left().is_zero()))?;
                 Box::pin(self.through(inner, operation)).await
             }
             Policy::TimeLimiter(limiter) => limiter.limit(Box::pin(self.through(inner, operation))).await,
@@ -242,6 +247,11 @@ impl<'c, T> Call<'c, T> {
             return result.map_err(Error::Failed);
         }
         Err(if self.deadline_is_callers { Error::Cancelled } else { Error::TimedOut })
+    }
+
+    /// A wait that only the caller's deadline cut short is no refusal.
+    fn refused<E>(&self, refusal: Refusal, for_lack_of_time: bool) -> Error<E> {
+        if for_lack_of_time && self.deadline_is_callers { Error::Cancelled } else { refusal.into() }
     }
 
     fn time_left(&self) -> Duration {

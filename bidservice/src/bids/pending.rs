@@ -12,6 +12,7 @@ use super::idempotency::Attempt;
 use super::model::{Bid, NewBid, TenantCheck};
 use super::store;
 use crate::AppState;
+use crate::tenant_lookup::Asker;
 
 /// One for each tenant, so that a backlog costs userservice one call per tenant and not one per bid.
 #[derive(Serialize, Deserialize)]
@@ -53,7 +54,7 @@ pub(super) async fn check_pending_bids(
     let Some(newest) = share.run(async |db| store::newest_pending(db, &tenant_id).await).await? else {
         return Ok(Outcome::Done);
     };
-    let tenant = match app.tenants.confirm_in_background(&tenant_id).await? {
+    let tenant = match app.tenants.confirm_in_background(&tenant_id, Asker::PendingBids).await? {
         Ok(tenant) => tenant,
         // With jitter, so that all tenants' jobs do not meet the half-open breaker together.
         Err(outage) => {

@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::Asker;
 use super::store::{self, Answer};
 
 const REMEMBER_FOR: Duration = Duration::from_secs(1);
@@ -103,17 +104,14 @@ impl Copies {
     }
 
     /// A change is stored before this returns.
-    pub(super) async fn keep(
-        &self,
-        share: &Share,
-        answer: &Answer<'_>,
-        for_a_bid: bool,
-    ) -> Result<(), DbError> {
+    pub(super) async fn keep(&self, answer: &Answer<'_>, asker: Asker) -> Result<(), DbError> {
+        let (reads, writes) = match asker {
+            Asker::Bid => (self.database.reads(), &self.database.writes(answer.tenant_id)),
+            _ => (self.database.jobs(), self.database.jobs()),
+        };
         let rewrite_after = self.settings.get().rewrite_after();
         let known = match self.recall(answer.tenant_id) {
-            None if answer.tenant.is_some() => {
-                self.read(if for_a_bid { self.database.reads() } else { share }, answer.tenant_id).await?
-            }
+            None if answer.tenant.is_some() => self.read(reads, answer.tenant_id).await?,
             known => known,
         };
         if let Some(unchanged) = known.filter(|copy| answer.tenant.as_ref() == Some(&copy.tenant)) {
@@ -124,7 +122,8 @@ impl Copies {
             let confirmed = Remembered { age_when_read: Duration::ZERO, ..unchanged };
             self.remembered.lock().put(answer.tenant_id.to_owned(), confirmed);
         }
-        let written = share.run(async |db| store::write(db, answer, for_a_bid, rewrite_after).await).await;
+        let for_a_bid = asker != Asker::Refresh;
+        let written = writes.run(async |db| store::write(db, answer, for_a_bid, rewrite_after).await).await;
         self.remembered.lock().pop(answer.tenant_id);
         written
     }

@@ -13,7 +13,6 @@ use gmap_common::config::ConfigError;
 use gmap_common::database::{Database, DbError};
 use gmap_common::tenant::{self, TENANT_NOT_FOUND, Tenant};
 use gmap_common::{ApiError, App};
-use tokio::time::Instant;
 
 use copies::Copies;
 use store::Answer;
@@ -25,6 +24,14 @@ pub(crate) struct TenantLookup {
     in_background: Client,
     copies: Copies,
     database: Database,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Asker {
+    Bid,
+    PendingBids,
+    /// Unlike the others, it does not make a tenant count as in use.
+    Refresh,
 }
 
 pub(crate) enum Source {
@@ -75,7 +82,7 @@ impl TenantLookup {
         }
         let (tenant, source) = match ask(&self.userservice, tenant_id).await {
             Ok(answer) => {
-                self.copies.keep(&self.database.writes(tenant_id), &answer, true).await?;
+                self.copies.keep(&answer, Asker::Bid).await?;
                 (answer.tenant.map(Arc::new), Source::Userservice)
             }
             // Otherwise any client could dodge a lock by being in a hurry.
@@ -99,10 +106,11 @@ impl TenantLookup {
     pub(crate) async fn confirm_in_background(
         &self,
         tenant_id: &str,
+        asker: Asker,
     ) -> Result<Result<Option<Tenant>, CallError>, DbError> {
         let answer = ask(&self.in_background, tenant_id).await;
         if let Ok(answer) = &answer {
-            self.copies.keep(self.database.jobs(), answer, false).await?;
+            self.copies.keep(answer, asker).await?;
         }
         Ok(answer.map(|answer| answer.tenant))
     }
@@ -110,8 +118,8 @@ impl TenantLookup {
 
 async fn ask<'t>(userservice: &Client, tenant_id: &'t str) -> Result<Answer<'t>, CallError> {
     let request = Request::get("/tenant/{tenantId}", &[tenant_id]).accepting(&[TENANT_NOT_FOUND]);
-    let asked = Instant::now();
-    let tenant = match userservice.send(&request).await? {
+    let (reply, asked) = userservice.send_dated(&request).await?;
+    let tenant = match reply {
         Reply::Value(tenant) => Some(tenant),
         Reply::Problem(_) => None,
     };

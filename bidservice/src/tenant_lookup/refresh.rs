@@ -7,7 +7,7 @@ use gmap_common::jobs::{Durability, Enqueue, Job, JobResult, Jobs, Outcome, Sche
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
-use super::{TenantLookup, store};
+use super::{Asker, TenantLookup, store};
 
 /// The least recently confirmed come first, so the rest get their turn in a later round.
 const MAX_PER_ROUND: i64 = 10_000;
@@ -29,7 +29,7 @@ impl Job for RefreshCopies {
 
 async fn refresh_copies(lookup: TenantLookup, _: RefreshCopies) -> JobResult {
     let (share, max_age) = (lookup.database.jobs(), lookup.copies.settings.get().max_age);
-    share.run(async |db| store::delete_expired(db, max_age).await).await?;
+    while share.run(async |db| store::delete_expired(db, max_age).await).await? > 0 {}
     let tenant_ids = share.run(async |db| store::used_within(db, max_age, MAX_PER_ROUND).await).await?;
     for batch in tenant_ids.chunks(100) {
         let fan_out = async |db: &mut PgConnection| {
@@ -59,6 +59,6 @@ impl Job for RefreshCopy {
 }
 
 async fn refresh_copy(lookup: TenantLookup, job: RefreshCopy) -> JobResult {
-    lookup.confirm_in_background(&job.tenant_id).await??;
+    lookup.confirm_in_background(&job.tenant_id, Asker::Refresh).await??;
     Ok(Outcome::Done)
 }

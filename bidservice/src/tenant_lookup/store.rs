@@ -78,13 +78,17 @@ pub(super) async fn delete(db: &mut PgConnection, tenant_id: Option<&str>) -> Re
     delete.bind(tenant_id).execute(db).await.map(drop)
 }
 
-/// Copies too old to fall back on, and records of missing tenants that have outlasted every lookup.
-pub(super) async fn delete_expired(db: &mut PgConnection, max_age: Duration) -> Result<()> {
+/// Deletes one batch of the copies that are too old to fall back on, and of the records of missing
+/// tenants that have outlasted every lookup. It says how many that was.
+pub(super) async fn delete_expired(db: &mut PgConnection, max_age: Duration) -> Result<u64> {
     let delete = sqlx::query(
-        "DELETE FROM tenant_copies
-         WHERE written_at < now() - CASE WHEN tenant IS NULL THEN interval '1 hour' ELSE make_interval(secs => $1) END",
+        "DELETE FROM tenant_copies WHERE tenant_id IN (
+             SELECT tenant_id FROM tenant_copies
+             WHERE written_at < now() - make_interval(secs => CASE WHEN tenant IS NULL THEN 300 ELSE $1 END)
+             LIMIT 10000 FOR UPDATE SKIP LOCKED
+         )",
     );
-    delete.bind(max_age.as_secs_f64()).execute(db).await.map(drop)
+    Ok(delete.bind(max_age.as_secs_f64()).execute(db).await?.rows_affected())
 }
 
 pub(super) async fn used_within(db: &mut PgConnection, period: Duration, limit: i64) -> Result<Vec<String>> {

@@ -176,3 +176,21 @@ async fn the_scheduled_refresh_learns_of_a_lock_for_tenants_in_use() {
     app.userservice_is_down();
     app.post_bid("acme").await.assert(403);
 }
+
+#[tokio::test]
+async fn a_deletion_learned_on_a_retry_is_as_new_as_that_attempt() {
+    let (app, release) = (TestApp::start("").await, Arc::new(Notify::new()));
+    let released = Arc::clone(&release);
+    app.userservice.answer(move |_| {
+        let released = Arc::clone(&released);
+        async move { (released.notified().await, StatusCode::BAD_GATEWAY).1 }
+    });
+    let retried = app.post_bid("acme").spawn();
+    until("its first attempt is under way", async || app.userservice.calls() == 1).await;
+    app.userservice_is_up();
+    app.post_bid("acme").await.assert(201);
+    app.userservice.always(no_such_tenant());
+    release.notify_one();
+    retried.await.unwrap().assert(404);
+    app.get("/actuator/caches/tenants/acme").await.assert(404);
+}

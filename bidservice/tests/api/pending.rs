@@ -43,6 +43,10 @@ async fn pending_bids_settle_with_one_answer_for_each_tenant() {
         ]
     );
     assert_eq!(app.userservice.calls() - calls_before, 3);
+    assert_eq!(
+        app.database.number("SELECT count(used_at) FROM tenant_copies WHERE tenant_id = 'acme'").await,
+        1
+    );
     assert_eq!(app.breaker().await["state"], "OPEN", "the jobs have a breaker of their own");
 }
 

@@ -6,6 +6,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use serde_json::json;
 use tokio::process::Command;
 
@@ -107,10 +109,11 @@ impl Compose {
             self.ports.iter().map(|(name, port)| (format!("{}_PORT", name.to_uppercase()), port.to_string())),
         );
         // In a group of its own, so that a second Ctrl-C does not cut the clean-up short.
-        let output =
-            tokio::time::timeout(COMMAND_TIMEOUT, command.process_group(0).kill_on_drop(true).output())
-                .await?;
-        let output = output.with_context(|| format!("cannot run {}", program.display()))?;
+        let child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let child = child.with_context(|| format!("cannot run {}", program.display()))?;
+        let mut group = ProcessGroup(child.id());
+        let output = tokio::time::timeout(COMMAND_TIMEOUT, child.wait_with_output()).await??;
+        group.0 = None;
         ensure!(
             output.status.success(),
             "`{}` failed:\n{}",
@@ -118,6 +121,17 @@ impl Compose {
             String::from_utf8_lossy(&output.stderr).trim()
         );
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+/// Kills a command that is given up, with its plugin, which would go on to start containers.
+struct ProcessGroup(Option<u32>);
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        if let Some(id) = self.0 {
+            let _ = killpg(Pid::from_raw(id as i32), Signal::SIGKILL);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use gmap_common::Inspection;
 use gmap_properties::{Loader, Property, flatten};
 use gmap_resilience::{CircuitBreakerConfig, Policy, RetryBudget};
@@ -20,6 +20,7 @@ pub(super) struct Setup {
     /// Each service's whole configuration, so that it runs alike as a process and in a container.
     pub(super) yaml: Vec<ServiceYaml>,
     pub(super) overrides: Vec<(String, String)>,
+    pub(super) is_users_instance: bool,
     pub(super) pipeline: String,
     pub(super) breaker: Option<(String, CircuitBreakerConfig)>,
     pub(super) budget: Option<RetryBudget>,
@@ -57,19 +58,18 @@ impl Setup {
         Ok(setups)
     }
 
-    async fn read(mut overlay: Overlay) -> Result<Self> {
+    async fn read(overlay: Overlay) -> Result<Self> {
         let file = overlay.config.as_ref().map(|file| file.display().to_string());
         let label = file.or(overlay.profile.clone()).unwrap_or(DEFAULT_PROFILE.to_owned());
-        let asked_for_profile = overlay.profile.is_some();
-        if !asked_for_profile {
-            let own = overlay.config.iter().fold(Loader::new(), Loader::file).load()?;
-            let own = own.profiles().iter().filter(|profile| *profile != "default");
-            overlay.profile =
-                Some(own.fold(DEFAULT_PROFILE.to_owned(), |all, profile| format!("{all},{profile}")));
-        }
         let (mut yaml, mut inspections) = (Vec::new(), Vec::new());
         for (service, _) in SERVICES {
-            let loader = overlay.loader(service, checkout_config(service).as_deref())?.environment();
+            let profile = overlay.profile.clone().unwrap_or(DEFAULT_PROFILE.to_owned());
+            let mut base = overlay::base_loader(service, checkout_config(service).as_deref(), Some(profile));
+            if overlay.profile.is_none() && overlay.config.is_some() {
+                // Applied now, so that the user's file is left to choose its own profiles.
+                base = Loader::new().yaml(DEFAULT_PROFILE, &flatten(&base.environment().load()?));
+            }
+            let loader = overlay.laid_over(service, base)?.environment();
             let text = flatten(&loader.load()?);
             let inspection = service.inspect(loader.variable("GMAP_ADMIN_TOKEN", "unused")).await?;
             yaml.push(ServiceYaml {
@@ -80,17 +80,15 @@ impl Setup {
             inspections.push(inspection);
         }
         for warning in overlay::warnings(&inspections) {
-            match warning.key == "spring.profiles.active" {
-                true if asked_for_profile => bail!("{}", warning.message),
-                true => {}
-                false => eprintln!("warning: {warning}"),
-            }
+            ensure!(warning.key != "spring.profiles.active", "{}", warning.message);
+            eprintln!("warning: {warning}");
         }
         let at = yaml
             .iter()
             .position(|service| service.name == bidservice::SERVICE.name)
             .context("bidservice is missing")?;
-        Self::describe(label, yaml, &inspections[at])
+        let setup = Self::describe(label, yaml, &inspections[at])?;
+        Ok(Self { is_users_instance: overlay.instance.is_some(), ..setup })
     }
 
     fn describe(label: String, yaml: Vec<ServiceYaml>, bidservice: &Inspection) -> Result<Self> {
@@ -127,6 +125,7 @@ impl Setup {
             profiles: bidservice.profiles.clone(),
             yaml,
             overrides: overrides(),
+            is_users_instance: false,
             pipeline: format!("fallback({pipeline})"),
             breaker,
             budget,
@@ -139,9 +138,17 @@ impl Setup {
     }
 }
 
-/// The variables that override keys, less those that would point the drill at the user's own stack.
+/// The variables that override keys, less those that a drill must set itself.
 fn overrides() -> Vec<(String, String)> {
-    const OURS: [&str; 5] = ["gmaprole", "gmapadmin", "gmapfaults", "gmapstatsd", "gmapuserserviceurl"];
+    const OURS: [&str; 7] = [
+        "gmapthrottleaddress",
+        "gmapjobsschedulesrefresh",
+        "gmaprole",
+        "gmapadmin",
+        "gmapfaults",
+        "gmapstatsd",
+        "gmapuserserviceurl",
+    ];
     let is_taken = |name: &str| {
         let name = name.to_lowercase().replace(['_', '.', '-'], "");
         (name.starts_with("gmap") || name.starts_with("resilience4j"))

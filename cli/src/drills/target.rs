@@ -44,10 +44,14 @@ impl Target {
     pub(super) async fn new(setup: &Setup, drill: Drill, in_containers: bool) -> Result<Self> {
         let directory = tempfile::Builder::new().prefix("gmap-drill-").tempdir()?;
         let token = uuid::Uuid::new_v4().to_string();
+        let mut variables = setup.overrides.clone();
+        variables.extend(
+            (drill == Drill::Overload).then(|| ("GMAP_THROTTLE_ENABLED".to_owned(), "false".to_owned())),
+        );
         let mut launches: Vec<Launch> = Vec::new();
         for service in &setup.yaml {
             let file = directory.path().join(format!("{}.yml", service.name));
-            fs::write(&file, format!("{}---\n{}", service.text, forced_settings(drill, &token)))?;
+            fs::write(&file, format!("{}---\n{}", service.text, forced_settings(setup, drill, &token)))?;
             // A container's user must be able to read it; the directory keeps local users out.
             fs::set_permissions(&file, Permissions::from_mode(0o644))?;
             let ports = std::iter::repeat_with(gmap_postgres::free_port);
@@ -58,7 +62,7 @@ impl Target {
                 port: port.context("no port is free")?,
                 context_path: service.context_path.clone(),
                 flags: vec!["--base-config".into(), file.into()],
-                variables: setup.overrides.clone(),
+                variables: variables.clone(),
                 output: Output::Apart(directory.path().join(format!("{}.log", service.name))),
             });
         }
@@ -106,18 +110,22 @@ impl Target {
 }
 
 /// What a drill needs whatever is configured, and what keeps it away from the user's own servers.
-fn forced_settings(drill: Drill, token: &str) -> String {
-    let throttles = if drill == Drill::Overload { "gmap.throttle.enabled: false" } else { "" };
+fn forced_settings(setup: &Setup, drill: Drill, token: &str) -> String {
+    // bidservice's deadline is userservice's too, which otherwise could turn a slow answer into a 504.
+    let deadline = setup.deadline.as_millis();
+    let shedding =
+        if drill == Drill::Overload && setup.is_users_instance { "gmap.shedding.enabled: true" } else { "" };
     format!(
         r#"
 gmap.role: all
 gmap.admin.token: {token}
+gmap.server.deadline: {deadline}
 gmap.faults.enabled: true
 gmap.statsd.enabled: false
 gmap.throttle.address.hard: "off"
 gmap.userservice.url: ${{USERSERVICE_URL}}
 gmap.jobs.schedules.refresh-tenant-copies.cron: "-"
-{throttles}
+{shedding}
 "#
     )
 }

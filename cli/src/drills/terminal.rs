@@ -42,7 +42,7 @@ impl Terminal {
             .collect();
         self.line(&format!("\n== {} under {}: {}", plan.drill.name(), setup.label, plan.drill.what_breaks()));
         self.line(&format!(
-            "{}; deadline {}; profiles: {}",
+            "{}; deadline {}; active profiles: {}",
             setup.pipeline,
             setup.deadline.show(),
             setup.profiles.join(", ")

@@ -42,7 +42,9 @@ pub(crate) struct Stack {
 impl Stack {
     /// Returns once every service is ready.
     pub(crate) async fn start(postgres_directory: &Path, launches: Vec<Launch>) -> Result<Self> {
-        let postgres = block_in_place(|| Postgres::start_in(postgres_directory))?;
+        // On another thread, so that Ctrl-C is heard during a download.
+        let directory = postgres_directory.to_owned();
+        let postgres = tokio::task::spawn_blocking(move || Postgres::start_in(&directory)).await??;
         let addresses: Vec<_> = launches
             .iter()
             .map(|launch| (format!("{}_URL", launch.name.to_uppercase()), launch.url()))

@@ -103,9 +103,10 @@ async fn a_mistake_starts_nothing_and_says_what_to_change() {
 async fn an_instance_of_a_spring_file_guards_the_lookup_with_only_its_own_policies() {
     let spring = "
         server.port: 1
+        app.attempts: 5
         spring.datasource.url: ${UNSET}
         gmap.bids: { maxPending: 5, maxPendng: 6 }
-        resilience4j.retry.instances.prices: { max-attempts: 5, wait-duration: 20s }
+        resilience4j.retry.instances.prices: { max-attempts: '${app.attempts:2}', wait-duration: 20s }
         resilience4j.circuitbreaker.instances.prices.slidingWindowSize: 100
     ";
     let system =

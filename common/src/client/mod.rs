@@ -148,6 +148,14 @@ impl Client {
 
     /// Sends `request` through the policies. One that is not safe to repeat is not retried.
     pub async fn send<T: DeserializeOwned>(&self, request: &Request) -> Result<Reply<T>, CallError> {
+        self.send_dated(request).await.map(|(reply, _)| reply)
+    }
+
+    /// Like [`send`](Self::send), and says when the attempt that got the reply began.
+    pub async fn send_dated<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+    ) -> Result<(Reply<T>, Instant), CallError> {
         let dependency = &*self.dependency;
         let failed = |error| {
             let open_for = self.breaker().and_then(|breaker| breaker.metrics().open_for);
@@ -170,7 +178,11 @@ impl Client {
             Some(Deadline { at, .. }) => pipeline.call().deadline(at),
             None => pipeline.call(),
         };
-        call.run(|| dependency.attempt(request, deadline)).await.map_err(failed)
+        let attempt = || async {
+            let began = Instant::now();
+            dependency.attempt(request, deadline).await.map(|reply| (reply, began))
+        };
+        call.run(attempt).await.map_err(failed)
     }
 
     /// One short try that no policy, fault switch or meter sees, for the monitor. It obeys a pause.

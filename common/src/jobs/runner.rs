@@ -87,6 +87,10 @@ struct Row {
 impl Jobs {
     /// An error leaves the job in the queue as it was.
     async fn run(&self, handler: &Handler, row: &Row, stored: Value) -> Result<(), DbError> {
+        // After a stall the row may have been unlocked under us. Without its key, no other job can
+        // be merged into it, and so be deleted with it.
+        let release_key = sqlx::query("UPDATE graphile_worker._private_jobs SET key = NULL WHERE id = $1");
+        release_key.bind(row.id).execute(&self.queue_pool).await?;
         let name = handler.name;
         let parts = Envelope::deserialize(&stored)
             .and_then(|envelope| Ok(((handler.start)(&envelope.data)?, envelope)));
@@ -170,10 +174,9 @@ impl Jobs {
             .bind(&key)
             .execute(&mut *transaction)
             .await?;
-        let superseded = sqlx::query_scalar(
-            "SELECT EXISTS (SELECT FROM graphile_worker.jobs WHERE key = $1 AND id <> $2)",
-        );
-        if !superseded.bind(&key).bind(row.id).fetch_one(&mut *transaction).await? {
+        let superseded =
+            sqlx::query_scalar("SELECT EXISTS (SELECT FROM graphile_worker.jobs WHERE key = $1)");
+        if !superseded.bind(&key).fetch_one(&mut *transaction).await? {
             enqueue::add(&mut transaction, name, &key, envelope, wait).await?;
         }
         Ok(transaction.commit().await?)

@@ -34,22 +34,21 @@ pub(super) async fn handle(State(server): State<Server>, request: Request, next:
         otel.kind = traces::kind("server")
     );
     let trace = traces::join(&span, header(&request, "traceparent"));
-    let ours = Deadline::after(server.settings.deadline);
-    let asked = shortened(ours, &request);
-    let context =
-        Context { request_id: Arc::clone(&request_id), trace, deadline: *asked.as_ref().unwrap_or(&ours) };
+    let ours = || Deadline::after(server.settings.deadline);
+    let context = Context { request_id: Arc::clone(&request_id), trace, deadline: ours() };
 
     let answer = async {
         let handled = async {
             let request = body::buffer(&server, request).await?;
-            asked?;
             cross_site::refuse(&request, &server.settings.allowed_hosts)?;
-            Ok(next.run(request).await)
+            // From now: if a slow body used the deadline up, a breaker would blame the dependency.
+            let deadline = shortened(ours(), &request)?;
+            Ok(Context { deadline, ..context.clone() }.scope(next.run(request)).await)
         };
         let handled = AssertUnwindSafe(handled).catch_unwind().await;
         handled.unwrap_or_else(|_| Err(ApiError::internal("the handler panicked"))).into_response()
     };
-    let mut response = context.scope(answer.instrument(span.clone())).await;
+    let mut response = context.clone().scope(answer.instrument(span.clone())).await;
 
     let status = response.status();
     call.status = Some(status.as_u16());

@@ -30,7 +30,7 @@ async fn guarded(server: &Server, request: Request, next: Next) -> ApiResult<Res
         let injected =
             |error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "fault-injected", format!("{error}"));
         server.fault.apply().await.map_err(injected)?;
-        Ok(next.run(request).await)
+        server.large_answers.hold(next.run(request).await).await
     };
     let admitted = server.throttle.admit(server, request, |request| timeout_at(deadline.at, work(request)));
     admitted.await?.unwrap_or_else(|_| Err(ApiError::deadline_exceeded()))

@@ -1,7 +1,7 @@
 //! The HTTP server, and what stands between a socket and a handler:
 //!
 //! ```text
-//! every route:      id, trace and deadline -> refuse other sites -> read the body
+//! every route:      id and trace -> read the body -> refuse other sites -> deadline
 //! business routes:  ready? -> shed -> throttle by address -> fault switch -> handler
 //! ```
 
@@ -10,6 +10,7 @@ mod connections;
 mod cross_site;
 mod edge;
 mod guard;
+mod large_answers;
 pub(crate) mod openapi;
 mod settings;
 mod shedding;
@@ -26,6 +27,7 @@ use axum::routing::get;
 
 pub use connections::allow_many_sockets;
 pub(crate) use connections::{listen, serve};
+use large_answers::LargeAnswers;
 pub(crate) use settings::ServerSettings;
 pub(crate) use shedding::{Shedder, Watermarks};
 pub use throttle::Throttle;
@@ -48,6 +50,7 @@ pub(crate) struct Shared {
     fault: Switch,
     tasks: Tasks,
     large_bodies: InFlight,
+    large_answers: LargeAnswers,
 }
 
 impl std::ops::Deref for Server {
@@ -68,6 +71,7 @@ impl Server {
             fault: app.faults.switch("api"),
             tasks: app.tasks.clone(),
             large_bodies: InFlight::default(),
+            large_answers: LargeAnswers::new(),
         })))
     }
 

@@ -39,6 +39,11 @@ impl Job for Journal {
 
 async fn run_step(database: Database, step: Step) -> JobResult {
     let note = async |db: &mut PgConnection| {
+        if step.name == "swept" {
+            sqlx::query("UPDATE graphile_worker._private_jobs SET locked_at = NULL, locked_by = NULL, run_at = now() + '1h'")
+                .execute(&mut *db)
+                .await?;
+        }
         for _ in 0..step.children {
             Enqueue::new(&Transient(Step { children: step.children - 1, ..named("child") }))
                 .within(Duration::from_secs(3600))
@@ -297,4 +302,12 @@ async fn a_worker_outlives_a_crash_of_postgres_and_takes_up_a_dead_workers_jobs(
     })
     .await;
     assert!(!service.has_escalated());
+}
+
+#[tokio::test]
+async fn a_job_that_is_unlocked_while_it_runs_is_not_lost() {
+    let service = without_worker().await;
+    enqueue(&service, Enqueue::new(&Journal(Step { waits_until_run: 3, ..named("swept") })).key("one")).await;
+    service.run_jobs(10).await;
+    assert_eq!(runs(&service, "swept").await, 3);
 }

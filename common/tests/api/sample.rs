@@ -46,6 +46,7 @@ fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
         .route("/things", get(async || "[]").post(async |Json(body): Json<Value>| Json(body)))
         .route("/things/{id}", get(async || "{}"))
         .route("/vital/{id}", get(async || "{}"))
+        .route("/large", get(async || vec![b' '; 50 << 20]))
         .route("/panic", get(async || -> () { panic!("a bug") }))
         .route(
             "/tenants/{id}",

@@ -174,3 +174,29 @@ async fn a_page_on_another_site_changes_nothing() {
         }
     }
 }
+
+#[tokio::test]
+async fn large_answers_that_nobody_reads_hold_bounded_memory() {
+    let service = start("gmap.server.slowClientTimeout: 1h").await;
+    let mut unread = Vec::new();
+    for status in ["200", "200", "503"] {
+        let (mut socket, mut head) =
+            (open(&service, "GET /large HTTP/1.1\r\nhost: x\r\n\r\n").await, [0; 12]);
+        socket.read_exact(&mut head).await.unwrap();
+        assert_eq!(&head[9..], status.as_bytes());
+        unread.push(socket);
+    }
+    drop(unread);
+    until("there is room again", async || service.get("/large").await.status == 200).await;
+}
+
+#[tokio::test]
+async fn a_slow_body_does_not_use_up_the_deadline() {
+    let (service, other) = start_with_stub("gmap.server.deadline: 2s").await;
+    let head = "PUT /other/x HTTP/1.1\r\nhost: x\r\nconnection: close\r\ncontent-length: 2\r\n\r\n";
+    let mut socket = open(&service, head).await;
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    socket.write_all(b"{}").await.unwrap();
+    assert!(read_until_closed(socket).await.starts_with("HTTP/1.1 200"));
+    assert_eq!(other.calls(), 1);
+}

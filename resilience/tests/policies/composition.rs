@@ -90,3 +90,24 @@ fn a_pipeline_may_join_names_but_not_guard_nothing() {
     assert_eq!(registry.pipeline("stockLimit, stockRetry").unwrap().to_string(), "retry(time limiter(call))");
     assert!(registry.pipeline("stock").unwrap_err().to_string().contains("[stockLimit, stockRetry]"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_only_the_callers_deadline_cuts_short_is_no_refusal() {
+    let policies = [
+        "bulkhead: {maxConcurrentCalls: 1, maxWaitDuration: 10s}",
+        "ratelimiter: {limitForPeriod: 1, limitRefreshPeriod: 8s, timeoutDuration: 10s}",
+    ];
+    for policy in policies {
+        let pipeline = registry(policy).pipeline("it").unwrap();
+        let soon = || Instant::now() + secs(1);
+        let others = async {
+            assert_eq!(pipeline.call().caller_deadline(soon()).run(succeed).await, Err(Error::Cancelled));
+            assert!(matches!(pipeline.call().deadline(soon()).run(succeed).await, Err(Error::Refused(_))));
+        };
+        tokio::select! {
+            biased;
+            _ = pipeline.run(hang) => unreachable!(),
+            () = others => {}
+        }
+    }
+}
