@@ -80,7 +80,8 @@ impl Load {
     async fn stream(&self, phase: usize, kind: Kind, rate: f64) {
         let began = Instant::now();
         for number in 0.. {
-            let due = began + Duration::from_secs_f64(number as f64 / rate);
+            // Half a step in, so that none is due at the very moment when the next phase begins.
+            let due = began + Duration::from_secs_f64((number as f64 + 0.5) / rate);
             sleep_until(due).await;
             let load = self.clone();
             self.requests.spawn(async move { load.request(phase, kind, number, due).await });
