@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import socket
 import subprocess
@@ -13,7 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-GMAP = os.environ.get("GMAP", str(ROOT / "target/debug/gmap"))
+GMAP = ROOT / "target/debug/gmap"
 
 
 def eventually(check, seconds=60):
