@@ -21,6 +21,7 @@ timeout 60 sh -c 'until grep -qs "GMAP is up" log; do sleep 0.1; done'
 PGPORT=$(sed -n 4p data/postgres/data/postmaster.pid) PGPASSWORD=$(<data/postgres/password)
 export PGPORT PGPASSWORD PGHOST=127.0.0.1 PGUSER=postgres PGDATABASE=bidservice
 
+fail() { echo "$1" >&2 && exit 1; }
 tell() { "$gmap" "$1" "$2" --data-dir data >/dev/null; }
 sql() { psql --no-psqlrc --quiet --tuples-only --no-align --set=ON_ERROR_STOP=on "${@/#/--command=}"; }
 api() { curl --silent --show-error --fail --header 'content-type: application/json' --header "authorization: Bearer $GMAP_ADMIN_TOKEN" "$@"; }
@@ -49,7 +50,7 @@ script list GET '/bid?tenantId=t%d&bidstatus=won'
 # rate SCRIPT CONNECTIONS HIGHEST prints requests a second, all of which must succeed.
 rate() {
     wrk --threads 1 --connections "$2" --duration "$seconds" --script "$1.lua" "$bids" -- "$3" >wrk.out
-    if grep -E 'Non-2xx|Socket errors' wrk.out >&2; then echo "Some requests of $1 failed." >&2; fi
+    if grep -E 'Non-2xx|Socket errors' wrk.out >&2; then fail "Some requests of $1 failed."; fi
     awk '/^Requests\/sec/ { printf "%.0f\n", $2 }' wrk.out
 }
 
@@ -87,7 +88,7 @@ SQL
             empty && pgbench --no-vacuum --protocol prepared --client "$connections" --time "$seconds" --define "tenant=$tenant" --file insert.sql |
                 awk '/^tps/ { printf "%.0f\n", $3 }' >>pgbench.rate
             empty && rate lookup "$connections" 10 >>live.rate
-            [ "$(sql "SELECT count(*) FROM bids WHERE tenant_check <> 'live'")" = 0 ] || echo "Some bids were not live." >&2
+            [ "$(sql "SELECT count(*) FROM bids WHERE tenant_check <> 'live'")" = 0 ] || fail "Some bids were not live."
             empty && rate shortcut "$connections" 10 >>shortcut.rate
             empty && breaker FORCE_OPEN && rate lookup "$connections" 10 >>stale.rate && breaker CLOSE
         done
@@ -102,7 +103,7 @@ SQL
 sizes() {
     sql "ALTER TABLE bids RENAME TO bids_aside"
     for size in 100000 1000000; do
-        sql "CREATE TABLE bids_$size (LIKE bids_aside INCLUDING ALL)" \
+        sql "CREATE TABLE bids_$size (LIKE bids_aside INCLUDING ALL)" "ALTER TABLE bids_$size OWNER TO bidservice" \
             "INSERT INTO bids_$size (tenant_id, bidname, bidstatus, tenant, tenant_check)
              SELECT 't' || n % 100 + 1, 'roof', CASE WHEN random() < 0.1 THEN 'won' ELSE 'new' END, '$tenant', 'live'
              FROM generate_series(1, $size) AS n" "VACUUM ANALYZE bids_$size" CHECKPOINT
@@ -185,6 +186,6 @@ for part in "$@"; do
     backlog) backlog ;;
     takeover) takeover ;;
     soak) soak ;;
-    *) echo "There is no part named $part." >&2 && exit 2 ;;
+    *) fail "There is no part named $part." ;;
     esac
 done
