@@ -22,13 +22,22 @@ else
     run_without_docker "Docker has no Compose"
 fi
 
-if ! "${compose[@]}" up --build --detach; then
+services=$("${compose[@]}" config --services | grep -e '-app$' | sort -r)
+
+start() {
+    # One by one, since Compose without buildx would compile the shared stage for every image at once.
+    for service in $services; do
+        "${compose[@]}" build "$service" || return
+    done
+    "${compose[@]}" up --detach
+}
+
+if ! start; then
     echo "Compose failed. If a port is taken, set USERSERVICE_PORT or BIDSERVICE_PORT; to do without Docker: cargo run" >&2
     exit 1
 fi
 
 # Compose 1.29 has no `up --wait`.
-services=$("${compose[@]}" config --services | grep -e '-app$' | sort -r)
 deadline=$((SECONDS + 120))
 for service in $services; do
     container=$("${compose[@]}" ps --all --quiet "$service")
