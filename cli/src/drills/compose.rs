@@ -65,7 +65,11 @@ impl Compose {
     }
 
     pub(super) async fn start(&self, api: &Api) -> Result<()> {
-        self.run(&["up", "--build", "--detach"]).await?;
+        // One by one, since Compose without buildx would compile the shared stage for every image at once.
+        for (name, _) in &self.ports {
+            self.run(&["build", &container(name)]).await?;
+        }
+        self.run(&["up", "--detach"]).await?;
         for (name, _) in &self.ports {
             wait_until_ready(api, name).await?;
         }
