@@ -135,10 +135,8 @@ impl Postgres {
         if unfinished.exists() {
             fs::remove_dir_all(&unfinished)?;
         }
-        // The server does the hashing: SCRAM costs an unoptimized client 70ms of processor time for
-        // each connection, so a burst would stall it. The password crosses only loopback.
         let script = r#"exec "$0" --pgdata="$HERE/data.new" --pwfile="$HERE/password" --username=postgres \
-            --auth=password --encoding=UTF8 --locale=C >&2"#;
+            --auth=scram-sha-256 --encoding=UTF8 --locale=C >&2"#;
         output_of(&mut self.account.shell(&self.directory, script, &self.binaries.join("initdb"))?)?;
         Ok(fs::rename(unfinished, self.directory.join("data"))?)
     }

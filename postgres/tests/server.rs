@@ -12,7 +12,7 @@ fn data_survives_a_crash_and_a_new_start_below_a_private_directory() {
 
     let mut server = Postgres::start_in(&directory).unwrap();
     assert_eq!(server.psql("SHOW fsync; SHOW synchronous_commit;").unwrap(), "on\non");
-    assert_eq!(server.psql("SELECT DISTINCT auth_method FROM pg_hba_file_rules").unwrap(), "password");
+    assert_eq!(server.psql("SELECT DISTINCT auth_method FROM pg_hba_file_rules").unwrap(), "scram-sha-256");
     let crosses = "SELECT has_database_privilege('bidservice', 'userservice', 'CONNECT')";
     assert_eq!(server.psql(crosses).unwrap(), "f");
     server.psql("CREATE TABLE kept AS SELECT 42 AS answer").unwrap();
