@@ -19,6 +19,7 @@ use crate::telemetry::Counter;
 
 const CONFLICT_TRIES: u32 = 5;
 const STALLED_WAIT: Duration = Duration::from_millis(200);
+const IDLE_POLL: Duration = Duration::from_millis(20);
 
 /// A pool of connections. Work on it ends with the current request's or job's deadline.
 #[derive(Clone)]
@@ -120,10 +121,14 @@ impl Share {
 /// Waits for as long as the caller lets it.
 pub(super) async fn connection_from(pool: &PgPool) -> sqlx::Result<PoolConnection<Postgres>> {
     loop {
-        let acquired = if pool.size() < pool.options().get_max_connections() {
+        let acquired = if has_room(pool) {
             // It may connect, which must outlast this caller: were each slow connect given up
             // with its caller, a busy pool would never fill.
-            tokio::spawn(pool.acquire()).await.unwrap_or(Err(sqlx::Error::PoolClosed))
+            let opening = tokio::spawn(pool.acquire());
+            tokio::select! {
+                opened = opening => opened.unwrap_or(Err(sqlx::Error::PoolClosed)),
+                freed = freed_connection(pool) => freed,
+            }
         } else {
             pool.acquire().await
         };
@@ -131,6 +136,20 @@ pub(super) async fn connection_from(pool: &PgPool) -> sqlx::Result<PoolConnectio
             return acquired;
         }
     }
+}
+
+/// In a burst, one comes free long before a new one is open. It asks once that would open no further one.
+async fn freed_connection(pool: &PgPool) -> sqlx::Result<PoolConnection<Postgres>> {
+    loop {
+        tokio::time::sleep(IDLE_POLL).await;
+        if pool.num_idle() > 0 || !has_room(pool) {
+            return pool.acquire().await;
+        }
+    }
+}
+
+fn has_room(pool: &PgPool) -> bool {
+    pool.size() < pool.options().get_max_connections()
 }
 
 async fn attempt<T>(

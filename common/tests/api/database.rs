@@ -1,3 +1,6 @@
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use gmap_common::testing::{TestDatabase, TestService, until};
 use nix::sys::signal::{Signal, kill};
@@ -124,10 +127,7 @@ async fn a_service_waits_for_postgres_and_outlives_its_crash_and_its_freezing() 
     let signal =
         |signal| processes.lines().for_each(|pid| _ = kill(Pid::from_raw(pid.parse().unwrap()), signal));
     signal(Signal::SIGSTOP);
-    let checked = futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(
-        assert_is_down_but_alive(&service),
-    ))
-    .await;
+    let checked = AssertUnwindSafe(assert_is_down_but_alive(&service)).catch_unwind().await;
     signal(Signal::SIGCONT);
     checked.unwrap();
     wait_until_it_serves(&service).await;
@@ -141,4 +141,30 @@ async fn a_connection_that_takes_longer_than_its_callers_wait_still_joins_the_po
     let service = TestService::start_on(SAMPLE, "gmap.database.maxWait: 100ms", database).await;
     sql(&service, "reads", "SELECT 1").await.assert_problem(503, "database-unavailable");
     until("it serves", async || sql(&service, "reads", "SELECT 1").await.status == 200).await;
+}
+
+#[tokio::test]
+async fn a_caller_whose_connection_is_slow_to_open_takes_one_that_comes_free() {
+    // Below the 3s after which a connect is given up and the caller tries the pool again.
+    let settings = "gmap.database.maxWait: 2900ms\ngmap.server.deadline: 55s";
+    let service = TestService::start_on(SAMPLE, settings, TestDatabase::on_its_own_server().await).await;
+    let mut blocker = service.database.connect().await;
+    blocker.execute("SELECT pg_advisory_lock(7)").await.unwrap();
+    let first = sql(&service, "acme", BLOCK).spawn();
+    until("it holds a connection", async || sessions(&service, "wait_event = 'advisory'").await == 1).await;
+
+    // Open connections go on, and new ones wait.
+    let postmaster = "SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)::bigint";
+    let postmaster = Pid::from_raw(service.database.number(postmaster).await as i32);
+    kill(postmaster, Signal::SIGSTOP).unwrap();
+    let second = AssertUnwindSafe(async {
+        let second = sql(&service, "acme", "SELECT 1").spawn();
+        until("it waits", async || service.meter("gmap.database.waiting").await == 1.0).await;
+        drop(blocker);
+        second.await.unwrap()
+    });
+    let second = second.catch_unwind().await;
+    kill(postmaster, Signal::SIGCONT).unwrap();
+    first.await.unwrap().assert(200);
+    second.unwrap().assert(200);
 }
