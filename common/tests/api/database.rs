@@ -10,6 +10,7 @@ use sqlx::Executor;
 use crate::sample::{SAMPLE, sql, start};
 
 const BLOCK: &str = "SELECT pg_advisory_xact_lock_shared(7)";
+const POSTMASTER: &str = "SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)::int";
 
 async fn sessions(service: &TestService, condition: &str) -> i64 {
     let query = format!(
@@ -88,6 +89,17 @@ async fn deadlocks_and_serialization_failures_are_retried() {
     assert!(!sql(&service, "acme", "SELECT secret").await.assert_problem(500, "internal").contains("secret"));
 }
 
+/// Freezes the Postgres processes whose ids `query` selects, and thaws them even if `check` fails.
+async fn while_frozen(service: &TestService, query: &str, check: impl Future<Output = ()>) {
+    let processes = service.database.server.postgres.lock().psql(query).unwrap();
+    let signal =
+        |signal| processes.lines().for_each(|pid| _ = kill(Pid::from_raw(pid.parse().unwrap()), signal));
+    signal(Signal::SIGSTOP);
+    let checked = AssertUnwindSafe(check).catch_unwind().await;
+    signal(Signal::SIGCONT);
+    checked.unwrap();
+}
+
 async fn assert_is_down_but_alive(service: &TestService) {
     let status = sql(service, "reads", "SELECT 1").await.status;
     assert!([503, 504].contains(&status), "{status}");
@@ -121,15 +133,8 @@ async fn a_service_waits_for_postgres_and_outlives_its_crash_and_its_freezing() 
     postgres.lock().start().unwrap();
     wait_until_it_serves(&service).await;
 
-    let processes = "SELECT pid FROM pg_stat_activity UNION
-        SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)::int";
-    let processes = postgres.lock().psql(processes).unwrap();
-    let signal =
-        |signal| processes.lines().for_each(|pid| _ = kill(Pid::from_raw(pid.parse().unwrap()), signal));
-    signal(Signal::SIGSTOP);
-    let checked = AssertUnwindSafe(assert_is_down_but_alive(&service)).catch_unwind().await;
-    signal(Signal::SIGCONT);
-    checked.unwrap();
+    let all = format!("{POSTMASTER} UNION SELECT pid FROM pg_stat_activity");
+    while_frozen(&service, &all, assert_is_down_but_alive(&service)).await;
     wait_until_it_serves(&service).await;
     assert!(!service.has_escalated());
 }
@@ -154,17 +159,12 @@ async fn a_caller_whose_connection_is_slow_to_open_takes_one_that_comes_free() {
     until("it holds a connection", async || sessions(&service, "wait_event = 'advisory'").await == 1).await;
 
     // Open connections go on, and new ones wait.
-    let postmaster = "SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)::bigint";
-    let postmaster = Pid::from_raw(service.database.number(postmaster).await as i32);
-    kill(postmaster, Signal::SIGSTOP).unwrap();
-    let second = AssertUnwindSafe(async {
+    while_frozen(&service, POSTMASTER, async {
         let second = sql(&service, "acme", "SELECT 1").spawn();
         until("it waits", async || service.meter("gmap.database.waiting").await == 1.0).await;
         drop(blocker);
-        second.await.unwrap()
-    });
-    let second = second.catch_unwind().await;
-    kill(postmaster, Signal::SIGCONT).unwrap();
+        second.await.unwrap().assert(200);
+    })
+    .await;
     first.await.unwrap().assert(200);
-    second.unwrap().assert(200);
 }
