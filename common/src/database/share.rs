@@ -138,7 +138,8 @@ pub(super) async fn connection_from(pool: &PgPool) -> sqlx::Result<PoolConnectio
     }
 }
 
-/// In a burst, one comes free long before a new one is open. It asks once that would open no further one.
+/// In a burst, one comes free long before a new one is open.
+/// It asks the pool only when asking would not open yet another.
 async fn freed_connection(pool: &PgPool) -> sqlx::Result<PoolConnection<Postgres>> {
     loop {
         tokio::time::sleep(IDLE_POLL).await;
