@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use sqlx::pool::PoolConnection;
-use sqlx::{AssertSqlSafe, Executor, PgConnection, PgPool, Postgres};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Postgres};
 use tokio::time::{Instant, timeout_at};
 
 use super::DbError;
@@ -139,12 +139,18 @@ pub(super) async fn connection_from(pool: &PgPool) -> sqlx::Result<PoolConnectio
 }
 
 /// In a burst, one comes free long before a new one is open.
-/// It asks the pool only when asking would not open yet another.
 async fn freed_connection(pool: &PgPool) -> sqlx::Result<PoolConnection<Postgres>> {
     loop {
         tokio::time::sleep(IDLE_POLL).await;
-        if pool.num_idle() > 0 || !has_room(pool) {
+        if !has_room(pool) {
             return pool.acquire().await;
+        }
+        // `acquire` would open yet another if someone else took the idle one first.
+        // `try_acquire` never does, but it also skips the pool's test of the connection.
+        if let Some(mut connection) = pool.try_acquire()
+            && connection.ping().await.is_ok()
+        {
+            return Ok(connection);
         }
     }
 }

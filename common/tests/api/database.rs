@@ -168,3 +168,20 @@ async fn a_caller_whose_connection_is_slow_to_open_takes_one_that_comes_free() {
     .await;
     first.await.unwrap().assert(200);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn a_caller_that_loses_the_race_for_a_freed_connection_takes_a_later_one() {
+    // The wait is as above, and the pool has room for every connect that hangs.
+    let settings = "gmap.database: { maxWait: 2900ms, writes: 1000 }\n\
+        gmap.server.deadline: 55s\n\
+        gmap.throttle.enabled: false";
+    let service = TestService::start_on(SAMPLE, settings, TestDatabase::on_its_own_server().await).await;
+    sql(&service, "acme", "SELECT 1").await.assert(200);
+
+    let caller = async |_| {
+        for _ in 0..20 {
+            sql(&service, "acme", "SELECT 1").await.assert(200);
+        }
+    };
+    while_frozen(&service, POSTMASTER, join_all((0..12).map(caller)).map(drop)).await;
+}
