@@ -1,5 +1,6 @@
 //! A drill's stack as containers, in a Compose project of its own.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::Stdio;
@@ -23,15 +24,19 @@ pub(super) struct Compose {
     /// The program, and the arguments that select the project.
     command: Vec<OsString>,
     ports: Vec<(&'static str, u16)>,
+    /// Looked up before the drill, since Compose takes a second or more, by which an outage would be late.
+    container_ids: HashMap<&'static str, String>,
 }
 
 impl Compose {
+    fn plain_docker() -> Self {
+        Self { command: vec!["docker".into()], ports: Vec::new(), container_ids: HashMap::new() }
+    }
+
     pub(super) async fn new(directory: &Path, launches: &[Launch], token: &str) -> Result<Self> {
         let root = checkout().context("--compose builds the images, so run it in a checkout of GMAP")?;
-        let mut compose = Self {
-            command: vec!["docker".into()],
-            ports: launches.iter().map(|launch| (launch.name, launch.port)).collect(),
-        };
+        let ports = launches.iter().map(|launch| (launch.name, launch.port)).collect();
+        let mut compose = Self { ports, ..Self::plain_docker() };
         compose.run(&["info"]).await.context("--compose needs a running Docker engine")?;
         let has_plugin = compose.run(&["compose", "version"]).await.is_ok();
 
@@ -64,12 +69,16 @@ impl Compose {
         Ok(compose)
     }
 
-    pub(super) async fn start(&self, api: &Api) -> Result<()> {
+    pub(super) async fn start(&mut self, api: &Api) -> Result<()> {
         // One by one, since Compose without buildx would compile the shared stage for every image at once.
         for (name, _) in &self.ports {
             self.run(&["build", &container(name)]).await?;
         }
         self.run(&["up", "--detach"]).await?;
+        for part in self.ports.iter().map(|(name, _)| *name).chain([POSTGRES]) {
+            let id = self.run(&["ps", "--all", "--quiet", &container(part)]).await?;
+            self.container_ids.insert(part, id.trim().to_owned());
+        }
         for (name, _) in &self.ports {
             wait_until_ready(api, name).await?;
         }
@@ -85,8 +94,8 @@ impl Compose {
             Action::Thaw => "unpause",
         };
         // Through Docker itself, which is quicker and does not wait for other containers' health.
-        let id = self.run(&["ps", "--all", "--quiet", &container(part)]).await?;
-        Self { command: vec!["docker".into()], ports: Vec::new() }.run(&[verb, id.trim()]).await?;
+        let id = self.container_ids.get(part).with_context(|| format!("{part} has no container"))?;
+        Self::plain_docker().run(&[verb, id]).await?;
         match action {
             Action::Start if part == POSTGRES => {
                 let is_ready = ["exec", "-T", POSTGRES, "pg_isready", "--host=127.0.0.1"];

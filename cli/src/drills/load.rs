@@ -65,7 +65,6 @@ impl Load {
         let if_broken = |applies: bool, rate: f64| if applies && phase == BROKEN { rate } else { 0.0 };
         let streams = [
             (Kind::Bid, self.plan.rate_in(phase)),
-            (Kind::Newcomer, if_broken(matches!(drill, Drill::Down | Drill::Hung), self.plan.rate / 10.0)),
             (Kind::Flood, if_broken(drill == Drill::NoisyTenant, self.plan.flood)),
             (Kind::Read, if_broken(drill == Drill::Hung, PROBES_PER_SECOND)),
             (Kind::Health, if_broken(drill == Drill::Overload, PROBES_PER_SECOND)),
@@ -75,6 +74,13 @@ impl Load {
             .filter(|(_, rate)| *rate > 0.0)
             .map(|(kind, rate)| self.stream(phase, kind, rate));
         futures_util::future::join_all(streams).await;
+    }
+
+    /// Sends bids for tenants that bidservice has never met, in the drills that defer them, until it is dropped.
+    pub(super) async fn send_newcomers_in(self, phase: usize) {
+        if phase == BROKEN && matches!(self.plan.drill, Drill::Down | Drill::Hung) {
+            self.stream(phase, Kind::Newcomer, self.plan.rate / 10.0).await;
+        }
     }
 
     async fn stream(&self, phase: usize, kind: Kind, rate: f64) {

@@ -102,7 +102,7 @@ impl Evidence<'_> {
         let deferred = self.record.of(Kind::Newcomer).filter(|bid| bid.answer == Answer::Pending).count();
         let seen =
             format!("{} accepted, {deferred} deferred, {} unsettled", accepted.seen, self.ledger.unsettled);
-        Promise { held: accepted.held && self.ledger.unsettled == 0, seen, ..accepted }
+        Promise { held: accepted.held && deferred > 0 && self.ledger.unsettled == 0, seen, ..accepted }
     }
 
     fn breaker_opens(&self, promise: &'static str) -> Promise {

@@ -67,6 +67,8 @@ pub(super) async fn run(
         recorder.record.lock().boundaries.push(recorder.now());
         let (began, _sender) = (Instant::now(), in_background(load.clone().send_in(phase)));
         outage::during(phase, plan, target).await?;
+        // Only now, since userservice could still introduce them while it was being stopped.
+        let _newcomers = in_background(load.clone().send_newcomers_in(phase));
         if phase == RESTORED {
             // However long the repair took, the whole phase follows it.
             recorder.record.lock().repaired = recorder.now();
