@@ -29,16 +29,10 @@ pub(super) struct Compose {
 }
 
 impl Compose {
-    fn plain_docker() -> Self {
-        Self { command: vec!["docker".into()], ports: Vec::new(), container_ids: HashMap::new() }
-    }
-
     pub(super) async fn new(directory: &Path, launches: &[Launch], token: &str) -> Result<Self> {
         let root = checkout().context("--compose builds the images, so run it in a checkout of GMAP")?;
-        let ports = launches.iter().map(|launch| (launch.name, launch.port)).collect();
-        let mut compose = Self { ports, ..Self::plain_docker() };
-        compose.run(&["info"]).await.context("--compose needs a running Docker engine")?;
-        let has_plugin = compose.run(&["compose", "version"]).await.is_ok();
+        docker(&["info"]).await.context("--compose needs a running Docker engine")?;
+        let has_plugin = docker(&["compose", "version"]).await.is_ok();
 
         let mut file = json!({ "services": {} });
         for Launch { name, variables, .. } in launches {
@@ -56,9 +50,9 @@ impl Compose {
         let overrides = directory.join("compose.json");
         std::fs::write(&overrides, file.to_string())?;
         let project = format!("gmap-drill-{}", &uuid::Uuid::new_v4().to_string()[..8]);
-        compose.command =
+        let mut command: Vec<OsString> =
             if has_plugin { vec!["docker".into(), "compose".into()] } else { vec!["docker-compose".into()] };
-        compose.command.extend([
+        command.extend([
             "-p".into(),
             project.into(),
             "-f".into(),
@@ -66,7 +60,8 @@ impl Compose {
             "-f".into(),
             overrides.into(),
         ]);
-        Ok(compose)
+        let ports = launches.iter().map(|launch| (launch.name, launch.port)).collect();
+        Ok(Self { command, ports, container_ids: HashMap::new() })
     }
 
     pub(super) async fn start(&mut self, api: &Api) -> Result<()> {
@@ -95,7 +90,7 @@ impl Compose {
         };
         // Through Docker itself, which is quicker and does not wait for other containers' health.
         let id = self.container_ids.get(part).with_context(|| format!("{part} has no container"))?;
-        Self::plain_docker().run(&[verb, id]).await?;
+        docker(&[verb, id]).await?;
         match action {
             Action::Start if part == POSTGRES => {
                 let is_ready = ["exec", "-T", POSTGRES, "pg_isready", "--host=127.0.0.1"];
@@ -117,24 +112,33 @@ impl Compose {
     async fn run(&self, arguments: &[&str]) -> Result<String> {
         let (program, selection) = self.command.split_first().context("no command")?;
         let mut command = Command::new(program);
-        command.args(selection).args(arguments).stdin(Stdio::null());
+        command.args(selection);
         command.envs(
             self.ports.iter().map(|(name, port)| (format!("{}_PORT", name.to_uppercase()), port.to_string())),
         );
-        // In a group of its own, so that a second Ctrl-C does not cut the clean-up short.
-        let child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let child = child.with_context(|| format!("cannot run {}", program.display()))?;
-        let mut group = ProcessGroup(child.id());
-        let output = tokio::time::timeout(COMMAND_TIMEOUT, child.wait_with_output()).await??;
-        group.0 = None;
-        ensure!(
-            output.status.success(),
-            "`{}` failed:\n{}",
-            arguments.join(" "),
-            String::from_utf8_lossy(&output.stderr).trim()
-        );
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        output_of(command, arguments).await
     }
+}
+
+async fn docker(arguments: &[&str]) -> Result<String> {
+    output_of(Command::new("docker"), arguments).await
+}
+
+async fn output_of(mut command: Command, arguments: &[&str]) -> Result<String> {
+    command.args(arguments).stdin(Stdio::null());
+    // In a group of its own, so that a second Ctrl-C does not cut the clean-up short.
+    let child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let child = child.with_context(|| format!("cannot run {}", command.as_std().get_program().display()))?;
+    let mut group = ProcessGroup(child.id());
+    let output = tokio::time::timeout(COMMAND_TIMEOUT, child.wait_with_output()).await??;
+    group.0 = None;
+    ensure!(
+        output.status.success(),
+        "`{}` failed:\n{}",
+        arguments.join(" "),
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// Kills a command that is given up, with its plugin, which would go on to start containers.
