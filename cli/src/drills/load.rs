@@ -79,7 +79,8 @@ impl Load {
     /// Sends bids for tenants that bidservice has never met, in the drills that defer them, until it is dropped.
     pub(super) async fn send_newcomers_in(self, phase: usize) {
         if phase == BROKEN && matches!(self.plan.drill, Drill::Down | Drill::Hung) {
-            self.stream(phase, Kind::Newcomer, self.plan.rate / 10.0).await;
+            // The floor gives a short outage at a low rate some bids to defer.
+            self.stream(phase, Kind::Newcomer, (self.plan.rate / 10.0).max(2.0)).await;
         }
     }
 

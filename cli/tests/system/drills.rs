@@ -40,6 +40,18 @@ async fn down_needs_the_fallback_deferral_and_the_breaker() {
 }
 
 #[tokio::test]
+async fn the_lowest_rate_still_defers_bids() {
+    let folder = folder_with(&[]);
+    let arguments =
+        ["drill", "userservice-down", "--json", "--rate=1", "--healthy=1", "--broken=4", "--restored=1"];
+    let (_, json, progress) = finish(&mut gmap(folder.path(), &arguments)).await;
+    let promises = serde_json::from_str::<Value>(&json).unwrap()[0]["promises"].take();
+    let promise =
+        promises.as_array().unwrap().iter().find(|promise| promise["promise"] == "deferred bids settle");
+    assert_eq!(promise.unwrap()["held"], true, "{promises}\n{progress}");
+}
+
+#[tokio::test]
 async fn hung_needs_the_cap_on_lookups() {
     let without = format!(
         "{NO_BREAKER}\n\
