@@ -8,6 +8,10 @@ use serde_json::Value;
 
 use crate::gmap::{descendants, finish, folder_with, gmap, wait_until_gone};
 
+fn promise<'o>(outcome: &'o Value, name: &str) -> &'o Value {
+    outcome["promises"].as_array().unwrap().iter().find(|promise| promise["promise"] == name).unwrap()
+}
+
 async fn assert_fails(drill: &str, without: &str, flags: &[&str], promises: &[&str]) {
     let folder = folder_with(&[("without.yml", without)]);
     let arguments = ["drill", drill, "--config=without.yml", "--json", "--healthy=1", "--restored=1"];
@@ -19,9 +23,7 @@ async fn assert_fails(drill: &str, without: &str, flags: &[&str], promises: &[&s
         (&drill.into(), &false.into(), &0.into())
     );
     for wanted in promises {
-        let promise =
-            outcome["promises"].as_array().unwrap().iter().find(|promise| promise["promise"] == *wanted);
-        assert_eq!(promise.unwrap()["held"], false, "{wanted}\n{progress}");
+        assert_eq!(promise(&outcome, wanted)["held"], false, "{wanted}\n{progress}");
     }
 }
 
@@ -45,10 +47,9 @@ async fn the_lowest_rate_still_defers_bids() {
     let arguments =
         ["drill", "userservice-down", "--json", "--rate=1", "--healthy=1", "--broken=4", "--restored=1"];
     let (_, json, progress) = finish(&mut gmap(folder.path(), &arguments)).await;
-    let promises = serde_json::from_str::<Value>(&json).unwrap()[0]["promises"].take();
-    let promise =
-        promises.as_array().unwrap().iter().find(|promise| promise["promise"] == "deferred bids settle");
-    assert_eq!(promise.unwrap()["held"], true, "{promises}\n{progress}");
+    let outcome = serde_json::from_str::<Value>(&json).unwrap()[0].take();
+    let settled = promise(&outcome, "deferred bids settle");
+    assert_eq!(settled["held"], true, "{settled}\n{progress}");
 }
 
 #[tokio::test]
