@@ -8,7 +8,7 @@ use crate::{Classify, FailureKind};
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error<E> {
-    /// The call ran and failed. After retries, this is the last attempt's error.
+    /// The call ran and failed. After retries, this is the error of the last attempt that ran.
     #[error(transparent)]
     Failed(E),
     /// A policy did not let the call start.

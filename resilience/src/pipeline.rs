@@ -226,7 +226,9 @@ impl<'c, T> Call<'c, T> {
                         Err(error) if again && !error.kind().is_local() => earlier_failure = Some(error),
                         _ if again => {}
                         Ok(value) => return attempts.unacceptable(value),
-                        Err(error) if error.kind() == FailureKind::Cancelled => {
+                        // A refusal says nothing about the dependency, but an earlier failure does.
+                        // An open breaker has counted that failure already.
+                        Err(error) if error.kind().is_local() && error.kind() != FailureKind::CircuitOpen => {
                             return Err(earlier_failure.unwrap_or(error));
                         }
                         Err(error) => return Err(error),

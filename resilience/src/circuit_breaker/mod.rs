@@ -245,8 +245,9 @@ impl CircuitPermit<'_> {
             if let Some(event) = event.filter(|_| machine.reports_calls()) {
                 breaker.0.events.publish(|| event);
             }
+            let has_a_say = period == machine.period;
             machine.finish(period, verdict, duration, now);
-            if let Some(pause) = pause {
+            if has_a_say && let Some(pause) = pause {
                 machine.extend_opening(now + pause.min(MAX_DURATION));
             }
         });

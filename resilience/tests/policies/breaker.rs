@@ -154,3 +154,13 @@ fn a_config_built_in_code_is_checked() {
     let error = CircuitBreaker::new("it", config).unwrap_err();
     assert_eq!(error.to_string(), "failure_rate_threshold must be from 1 to 100");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_from_before_an_opening_cannot_extend_it() {
+    let breaker =
+        registry("circuitbreaker: {slidingWindowSize: 1, waitDurationInOpenState: 2s}").circuit_breaker("it");
+    let late = breaker.try_acquire().unwrap();
+    breaker.try_acquire().unwrap().error(&DOWN);
+    late.error(&Broke(DOWN.0, Some(secs(50))));
+    assert_eq!(breaker.metrics().open_for, Some(secs(2)));
+}

@@ -111,3 +111,14 @@ async fn a_wait_that_only_the_callers_deadline_cuts_short_is_no_refusal() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_reaches_the_breaker_although_its_retry_is_refused() {
+    let registry = breaker_outside_retry();
+    let mut errors = [Broke(gmap_resilience::FailureKind::BulkheadFull, None); 3];
+    errors[0] = DOWN;
+    let mut errors = errors.into_iter();
+    let attempt = || std::future::ready(Err::<(), _>(errors.next().unwrap()));
+    assert_eq!(registry.pipeline("it").unwrap().run(attempt).await, Err(Error::Failed(DOWN)));
+    assert_eq!(registry.circuit_breaker("it").metrics().failed_calls, 1);
+}
