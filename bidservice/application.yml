@@ -35,6 +35,9 @@ resilience4j:
           - java.util.concurrent.TimeoutException
           - java.io.IOException
           - org.springframework.web.client.ResourceAccessException
+          # Answers that cannot be used, such as a 401 or a redirect. "No such tenant" is no error.
+          - org.springframework.web.client.HttpClientErrorException
+          - other
       gmap-jobs:
         slidingWindowSize: 5
         minimumNumberOfCalls: 3

@@ -1,5 +1,5 @@
 -- Gives each service a role and a database of its own name, and keeps the others out of it.
--- It is safe to run again: to add a service, add its name below and run it with psql.
+-- It runs at every start of Postgres: to add a service, add its name below.
 -- The roles' password comes from the environment variable DB_PASSWORD.
 \set ON_ERROR_STOP on
 \getenv password DB_PASSWORD

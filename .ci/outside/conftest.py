@@ -23,6 +23,11 @@ def eventually(check, seconds=60):
     return result
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 def free_ports():
     """One for each service, by its flag."""
     flags = re.findall(r"--\w+-port", subprocess.check_output([GMAP, "up", "--help"], text=True))

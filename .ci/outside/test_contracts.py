@@ -12,7 +12,7 @@ def test_no_answer_is_a_500_or_missing_from_the_openapi_document(up, service):
     system = up("logging.level.access: WARN")
     # The tenant of the examples, so that bids get past the lookup.
     if service == "bids":
-        system.call(f"{system.users}/tenant", {"tenantId": "globex"})
+        system.call(f"{system.users}/tenant", {"tenantId": "acme"})
     url = getattr(system, service)
     command = ["schemathesis", "run", f"{url}/v3/api-docs", "--url", url, "--checks", CHECKS]
     brief = ["--seed=1", "--max-examples=30", "--generation-database=none"]

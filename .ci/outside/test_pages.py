@@ -142,7 +142,7 @@ def test_swaggers_examples_create_a_tenant_and_a_bid(up, page):
         page.driver.get(f"{url}/swagger-ui.html")
         block = f"#operations-{operation}"
         page.find(f"{block} .opblock-summary-control").click()
-        eventually(lambda block=block: "globex" in page.find(f"{block} textarea").get_attribute("value"))
+        eventually(lambda block=block: "acme" in page.find(f"{block} textarea").get_attribute("value"))
         page.driver.execute_script("arguments[0].click()", page.find(f"{block} .execute"))
         page.shows(f"{block} .live-responses-table .response-col_status", "201")
         page.assert_is_self_contained()

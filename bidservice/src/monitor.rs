@@ -15,6 +15,8 @@ const DEMO_TENANT: &str = "demo";
 pub(crate) fn register(app: &mut App) -> Result<(), ConfigError> {
     app.admin.story(Story { noun: "bid", route: Some("POST /bid"), outcomes: &OUTCOMES });
 
+    app.admin.purpose("bidservice-jobs", "only the lookups of background jobs");
+
     let userservice = app.client("userservice")?;
     let bid = json!({ "bidname": "demo bid", "tenant": { "tenantId": DEMO_TENANT } });
     app.admin.demo(Demo::new("/bid", &bid, move || {

@@ -14,6 +14,10 @@ use clap::{Parser, Subcommand};
 
 use stack::Action;
 
+/// As in the services' own programs.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Prints a line. Unlike `println!`, it does not panic once the reader has gone, as in `gmap … | head`.
 macro_rules! say {
     ($($arguments:tt)*) => {{

@@ -73,11 +73,7 @@ impl ApiError {
     /// 500. The cause goes to the log only.
     pub fn internal(cause: impl std::fmt::Display) -> Self {
         tracing::error!("{cause}");
-        Self::new(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "internal",
-            "an internal error; the log has it under this request's id",
-        )
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "an internal error; the log has its cause")
     }
 
     #[must_use]

@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::spelling::AnySpelling;
 use crate::{ApiError, input};
 
 const MAX_DETAIL_CHARS: usize = 300;
@@ -75,14 +76,11 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         // A form leaves the filters that it does not use empty.
         let pairs = parts.uri.query().unwrap_or_default().split('&');
-        let filled: Vec<_> =
-            pairs.filter(|pair| pair.split_once('=').is_some_and(|(_, value)| !value.is_empty())).collect();
-        let uri =
-            format!("/?{}", filled.join("&")).parse().map_err(|_| invalid("query: malformed".to_owned()))?;
-        let query = axum::extract::Query::try_from_uri(&uri).map(|query| Self(query.0));
-        query.map_err(|e| {
-            invalid(e.body_text().trim_start_matches("Failed to deserialize query string: ").to_owned())
-        })
+        let is_filled = |pair: &&str| pair.split_once('=').is_some_and(|(_, value)| !value.is_empty());
+        let query = pairs.filter(is_filled).collect::<Vec<_>>().join("&");
+        let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
+        let value = serde_path_to_error::deserialize(AnySpelling(pairs));
+        value.map(Self).map_err(|error| invalid(error.to_string()))
     }
 }
 

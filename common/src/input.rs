@@ -12,6 +12,8 @@ use utoipa::openapi::schema::{ObjectBuilder, Schema, Type};
 use utoipa::openapi::{KnownFormat, RefOr, SchemaFormat};
 use utoipa::{PartialSchema, ToSchema};
 
+use crate::spelling::AnySpelling;
+
 macro_rules! text_type {
     ($(#[$doc:meta])* $name:ident, $least:literal..=$most:literal, $check:expr) => {
         $(#[$doc])*
@@ -129,6 +131,7 @@ pub fn named<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) ->
 }
 
 /// For a field that must be a JSON object: serde alone would also fill a struct from an array.
+/// Its keys may differ from the fields in case, dashes and underscores.
 pub fn object<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
     struct OnlyObjects<T>(PhantomData<T>);
 
@@ -140,7 +143,7 @@ pub fn object<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -
         }
 
         fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-            T::deserialize(MapAccessDeserializer::new(map))
+            T::deserialize(AnySpelling(MapAccessDeserializer::new(map)))
         }
     }
 

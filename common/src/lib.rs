@@ -21,6 +21,7 @@ pub mod jobs;
 pub mod page;
 pub mod server;
 mod service;
+mod spelling;
 pub mod tasks;
 pub mod telemetry;
 pub mod tenant;

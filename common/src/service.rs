@@ -5,19 +5,17 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use axum::Router;
 use gmap_resilience::{Registry, Retry, Warning};
-use sqlx::migrate::{MigrateError, Migrator};
-use sqlx::{Connection, Executor};
+use sqlx::migrate::Migrator;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::app::Role;
 use crate::config::{Config, ConfigError, Loader};
-use crate::database::{Database, DbError};
-use crate::jobs::Jobs;
+use crate::database::Database;
 use crate::server::{self, Server};
-use crate::tasks::{TaskError, Tasks};
+use crate::tasks::Tasks;
 use crate::telemetry::{logging, traces};
 use crate::{App, admin};
 
@@ -41,7 +39,7 @@ pub struct Running {
     pub context_path: String,
     database: Database,
     #[cfg(feature = "testing")]
-    pub(crate) jobs: Option<Jobs>,
+    pub(crate) jobs: Option<crate::jobs::Jobs>,
     pub(crate) tasks: Tasks,
     config: Config,
 }
@@ -58,31 +56,33 @@ pub struct Inspection {
 impl Service {
     /// Serves until a signal comes or `stop` ends. Exits 2 if it cannot start, and 1 if it fails later.
     pub fn run(self, loader: Loader, stop: impl Future<Output = ()>) -> ExitCode {
-        let failed = |code: u8, error: anyhow::Error| {
-            eprintln!("{}: {error:#}", self.name);
-            ExitCode::from(code)
+        logging::log_panics();
+        let (code, error) = match self.serve(loader, stop) {
+            Ok(Ok(())) => (0, None),
+            Ok(Err(error)) => (1, Some(error)),
+            Err(error) => (2, Some(error)),
         };
-        let runtime = match tokio::runtime::Runtime::new() {
-            Ok(runtime) => runtime,
-            Err(error) => return failed(2, error.into()),
-        };
-        let code = runtime.block_on(async {
+        traces::flush();
+        logging::finish(error.map(|error| format!("{}: {error:#}", self.name)));
+        ExitCode::from(code)
+    }
+
+    /// The outer error is from the start, and the inner one from later.
+    fn serve(self, loader: Loader, stop: impl Future<Output = ()>) -> anyhow::Result<anyhow::Result<()>> {
+        let runtime = tokio::runtime::Runtime::new()?;
+        let result = runtime.block_on(async {
             let signal = shutdown_signal();
-            let running = match self.start(loader).await {
-                Ok(running) => running,
-                Err(error) => return failed(2, error),
-            };
+            let running = self.start(loader).await?;
             tokio::select! {
                 () = signal => {}
                 () = stop => {}
                 () = running.tasks.failed.cancelled() => {}
             }
-            running.shut_down().await.map_or_else(|error| failed(1, error), |()| ExitCode::SUCCESS)
+            Ok(running.shut_down().await)
         });
-        traces::flush();
         // A name lookup blocks a thread for as long as the resolver likes.
         runtime.shutdown_background();
-        code
+        result
     }
 
     /// Reads and checks the configuration as start-up would, but starts nothing.
@@ -123,15 +123,18 @@ impl Service {
         let listener =
             server::listen(wanted).with_context(|| format!("cannot listen on {wanted}; set server.port"))?;
         let address = listener.local_addr()?;
-        let App { database, jobs, tasks, role, server: settings, .. } = app;
+        let App { database, jobs, tasks, meters, role, server: settings, .. } = app;
         tracing::info!("{} listens on http://{address}{}", self.name, settings.context_path);
-        tasks.tracker.spawn(server::serve(listener, router, settings.clone(), tasks.clone()));
+        tasks.tracker.spawn(server::serve(listener, router, settings.clone(), tasks.clone(), meters));
 
         let start_up = (database.clone(), jobs.clone(), tasks.ready.clone());
         tasks.spawn_now("start-up", move || {
             let (database, jobs, ready) = start_up.clone();
             async move {
-                migrate(&database, (self.migrations)(), jobs.as_ref()).await?;
+                database.migrate((self.migrations)()).await?;
+                if let Some(jobs) = &jobs {
+                    jobs.migrate().await?;
+                }
                 tracing::info!("{} is ready", self.name);
                 ready.cancel();
                 Ok(())
@@ -163,31 +166,9 @@ impl Running {
             tracing::warn!("some work did not finish in time and is abandoned");
         }
         self.database.close().await;
-        ensure!(!self.tasks.failed.is_cancelled(), "a background task kept dying");
-        Ok(())
-    }
-}
-
-/// Replicas take turns, under a lock that ends with its connection.
-async fn migrate(database: &Database, mut migrator: Migrator, jobs: Option<&Jobs>) -> Result<(), TaskError> {
-    let mut connection = database.wait_for_connection().await;
-    connection.execute("SELECT pg_advisory_lock(1, 1)").await.map_err(DbError::from)?;
-    // During a rolling upgrade, an older replica may restart on the newer schema.
-    migrator.set_ignore_missing(true).set_locking(false);
-    migrator.run_direct(None, &mut connection, false).await?;
-    if let Some(jobs) = jobs {
-        jobs.migrate(&mut connection).await?;
-    }
-    Ok(connection.close().await.map_err(DbError::from)?)
-}
-
-impl From<MigrateError> for TaskError {
-    fn from(error: MigrateError) -> Self {
-        match error {
-            MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => {
-                DbError::from(error).into()
-            }
-            error => Self::Fault(error.to_string()),
+        match self.tasks.failure.get() {
+            Some(failure) => bail!("{failure}"),
+            None => Ok(()),
         }
     }
 }

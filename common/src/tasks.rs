@@ -1,6 +1,7 @@
 //! Background tasks that are restarted when they die, and that escalate when restarting does not help.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -42,6 +43,8 @@ pub struct Tasks {
     pub(crate) stopping: CancellationToken,
     /// Cancelled when a task keeps dying; the process then exits non-zero.
     pub(crate) failed: CancellationToken,
+    /// Which task that was, and why.
+    pub(crate) failure: Arc<OnceLock<String>>,
     /// What shutdown waits for.
     pub(crate) tracker: TaskTracker,
     meters: Meters,
@@ -50,7 +53,14 @@ pub struct Tasks {
 impl Tasks {
     pub(crate) fn new(meters: Meters) -> Self {
         let token = CancellationToken::new;
-        Self { ready: token(), stopping: token(), failed: token(), tracker: TaskTracker::new(), meters }
+        Self {
+            ready: token(),
+            stopping: token(),
+            failed: token(),
+            failure: Arc::default(),
+            tracker: TaskTracker::new(),
+            meters,
+        }
     }
 
     /// Runs `task`, from when the database is migrated until it returns `Ok`. At shutdown it is dropped.
@@ -87,6 +97,7 @@ impl Tasks {
         let restarts =
             self.meters.counter("gmap.tasks.restarts", "Restarts of a background task", &[("task", name)]);
         let (stopping, failed) = (self.stopping.clone(), self.failed.clone());
+        let failure = Arc::clone(&self.failure);
         let mut backoff = Backoff::exponential(Duration::from_millis(100), 2.0);
         backoff.max_wait = Some(Duration::from_secs(2));
         self.tracker.spawn(async move {
@@ -104,9 +115,9 @@ impl Tasks {
                 deaths = deaths.saturating_add(1);
                 faults = if matches!(error, TaskError::Fault(_)) { faults + 1 } else { 0 };
                 if faults >= DEATHS_IN_A_ROW {
-                    tracing::error!(
-                        "the task {name} died {faults} times in a row, so the process exits: {error}"
-                    );
+                    let news = format!("the task {name} died {faults} times in a row: {error}");
+                    tracing::error!("{news}; the process exits");
+                    let _ = failure.set(news);
                     return failed.cancel();
                 }
                 tracing::warn!("the task {name} stopped and will be restarted: {error}");

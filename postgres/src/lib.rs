@@ -4,6 +4,7 @@
 
 mod account;
 mod binaries;
+mod download;
 mod process;
 
 use std::fs::{self, DirBuilder, OpenOptions};
@@ -34,6 +35,7 @@ pub struct Postgres {
     password: String,
     port: u16,
     process: Option<Process>,
+    spawned_at: Option<Instant>,
 }
 
 impl Postgres {
@@ -54,6 +56,7 @@ impl Postgres {
             directory,
             account,
             process: None,
+            spawned_at: None,
         };
         if data_version.is_none() {
             server.create_data()?;
@@ -83,24 +86,30 @@ impl Postgres {
 
     /// Starts the server again on the same port, and returns once it accepts connections.
     pub fn start(&mut self) -> Result<()> {
-        let (began, mut spawned) = (Instant::now(), false);
-        loop {
-            if !self.is_running() {
-                let held = ["pre-existing shared memory", "lock file"]
-                    .iter()
-                    .any(|text| self.log_tail().contains(text));
-                if spawned && (!held || began.elapsed() > TAKEOVER_TIMEOUT) {
-                    bail!("Postgres did not start:\n{}", self.log_tail());
-                }
-                self.process = Some(self.spawn()?);
-                spawned = true;
-            }
-            if self.client("pg_isready").arg("--quiet").status()?.success() {
-                return Ok(());
-            }
-            ensure!(began.elapsed() < START_TIMEOUT, "Postgres is not ready in time:\n{}", self.log_tail());
+        let began = Instant::now();
+        while !self.try_start(began)? {
             std::thread::sleep(Duration::from_millis(20));
         }
+        Ok(())
+    }
+
+    /// One step of a start that `began` then. It says whether the server accepts connections.
+    pub fn try_start(&mut self, began: Instant) -> Result<bool> {
+        if !self.is_running() {
+            let has_failed = self.spawned_at.is_some_and(|spawned| spawned >= began);
+            let log = self.log_tail();
+            let is_taking_over = log.contains("pre-existing shared memory") || log.contains("lock file");
+            if has_failed && (!is_taking_over || began.elapsed() > TAKEOVER_TIMEOUT) {
+                bail!("Postgres did not start:\n{log}");
+            }
+            self.process = Some(self.spawn()?);
+            self.spawned_at = Some(Instant::now());
+        }
+        if self.client("pg_isready").args(["--quiet", "--timeout=2"]).status()?.success() {
+            return Ok(true);
+        }
+        ensure!(began.elapsed() < START_TIMEOUT, "Postgres is not ready in time:\n{}", self.log_tail());
+        Ok(false)
     }
 
     /// A clean shutdown that ends open connections.

@@ -10,10 +10,23 @@ use nix::unistd::Pid;
 
 /// Runs the server, and shuts it down when standard input closes. That happens however this
 /// process ends, `kill -9` included. The shell exits when the server does.
+///
+/// A server that is frozen or stuck gets an immediate shutdown after 3s, which loses no commit, and
+/// in which it kills its own children after 5s. After 12s it is killed itself.
 pub(crate) const SCRIPT: &str = r#"exec 8<&0
 "$0" -D "$HERE/data" "$@" 8<&- &
 server=$!
-(read -r _ <&8; kill -INT "$server") 2>/dev/null &
+(
+    read -r _ <&8
+    for second in 0 1 2 3 4 5 6 7 8 9 10 11 12; do
+        case $second in
+            0) kill -INT "$server"; kill -CONT "$server" ;;
+            3) kill -QUIT "$server" ;;
+            12) kill -KILL "$server" ;;
+        esac
+        sleep 1
+    done
+) 2>/dev/null &
 watcher=$!
 wait "$server"
 kill "$watcher" 2>/dev/null"#;

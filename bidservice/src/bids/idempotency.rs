@@ -10,6 +10,8 @@ use super::model::{Bid, NewBid};
 use super::store;
 use crate::AppState;
 
+const BATCHES_PER_RUN: u32 = 20;
+
 /// A create that carries a key.
 pub(super) struct Attempt {
     pub(super) key: String,
@@ -62,7 +64,13 @@ impl Job for PurgeKeys {
 
 pub(super) async fn purge_keys(app: AppState, _: PurgeKeys) -> JobResult {
     let age = app.settings.get().keep_keys;
-    let deleted = app.database.jobs().run(async |db| store::delete_keys_older_than(db, age).await).await?;
-    // One batch at a time, so that any backlog fits the job's time limit.
-    Ok(if deleted < store::BATCH { Outcome::Done } else { Outcome::RetryIn(std::time::Duration::ZERO) })
+    // Only so many in one run, so that any backlog fits the job's time limit.
+    for _ in 0..BATCHES_PER_RUN {
+        let deleted =
+            app.database.jobs().run(async |db| store::delete_keys_older_than(db, age).await).await?;
+        if deleted < store::BATCH {
+            return Ok(Outcome::Done);
+        }
+    }
+    Ok(Outcome::RetryIn(std::time::Duration::ZERO))
 }

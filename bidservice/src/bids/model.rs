@@ -80,7 +80,7 @@ pub(super) struct TenantReference {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[schema(example = json!({ "bidname": "roof", "bidstatus": "new", "tenant": { "tenantId": "globex" } }))]
+#[schema(example = json!({ "bidname": "roof", "bidstatus": "new", "tenant": { "tenantId": "acme" } }))]
 pub(super) struct NewBid {
     pub(super) bidname: Name,
     /// Free text; `new` if it is missing or empty.

@@ -8,7 +8,7 @@ use gmap_common::{ApiError, ApiResult};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::model::{Bid, BidFilter, BidUpdate, NewBid};
+use super::model::{Bid, BidFilter, BidUpdate, NewBid, TenantCheck};
 use super::{create, store};
 use crate::AppState;
 
@@ -56,7 +56,7 @@ async fn create_bid(
 #[utoipa::path(put, path = "/bid", tag = "bids", request_body = BidUpdate, responses(
     (status = 200, description = "Updated", body = Bid),
     (status = 404, description = "No such bid, or not of this tenant"),
-    (status = 409, description = "The version is not the stored one"),
+    (status = 409, description = "The bid was rejected, or the version is not the stored one"),
 ))]
 async fn update_bid(State(app): State<AppState>, Json(update): Json<BidUpdate>) -> ApiResult<Json<Bid>> {
     let bid = existing(&app, update.id).await?;
@@ -65,11 +65,17 @@ async fn update_bid(State(app): State<AppState>, Json(update): Json<BidUpdate>) 
         return Err(not_found());
     }
     let updated = app.database.writes(tenant_id).run(async |db| store::update(db, &update).await).await?;
-    updated.map(Json).ok_or_else(if update.version.is_some() {
-        ApiError::version_conflict
-    } else {
-        not_found
-    })
+    if let Some(bid) = updated {
+        return Ok(Json(bid));
+    }
+    // Read again, since it may have been rejected or deleted a moment ago.
+    match app.database.reads().run(async |db| store::find(db, bid.id).await).await? {
+        None => Err(not_found()),
+        Some(bid) if bid.tenant_check == TenantCheck::Rejected => {
+            Err(ApiError::conflict("bid-rejected", "the bid was rejected, so it cannot be changed"))
+        }
+        Some(_) => Err(ApiError::version_conflict()),
+    }
 }
 
 /// List bids

@@ -12,10 +12,21 @@ pub(super) const KEY_IS_UNIQUE: &str = "key_is_unique";
 /// Rows changed by one statement of a job, so that it holds no lock for long.
 pub(super) const BATCH: u64 = 1000;
 
+/// Named one by one, so that a column that a newer release adds changes no statement's result.
+macro_rules! columns {
+    () => {
+        "id, tenant_id, bidname, bidstatus, bidwinner, tenant, tenant_check, rejection, version,
+         time_created, time_updated"
+    };
+}
+
 macro_rules! insert_bid {
     () => {
-        "INSERT INTO bids (tenant_id, bidname, bidstatus, bidwinner, tenant, tenant_check)
-         VALUES ($1, $2, $3, $4, $5, $6) RETURNING *"
+        concat!(
+            "INSERT INTO bids (tenant_id, bidname, bidstatus, bidwinner, tenant, tenant_check)
+             VALUES ($1, $2, $3, $4, $5, $6) RETURNING ",
+            columns!()
+        )
     };
 }
 
@@ -46,16 +57,21 @@ pub(super) async fn insert(
 }
 
 pub(super) async fn find(db: &mut PgConnection, id: i64) -> Result<Option<Bid>> {
-    sqlx::query_as("SELECT * FROM bids WHERE id = $1").bind(id).fetch_optional(db).await
+    sqlx::query_as(concat!("SELECT ", columns!(), " FROM bids WHERE id = $1"))
+        .bind(id)
+        .fetch_optional(db)
+        .await
 }
 
 pub(super) async fn list(db: &mut PgConnection, filter: &BidFilter, page: PageRequest) -> Result<Vec<Bid>> {
-    sqlx::query_as(
-        "SELECT * FROM bids
+    sqlx::query_as(concat!(
+        "SELECT ",
+        columns!(),
+        " FROM bids
          WHERE ($1::text IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR bidstatus = $2)
              AND ($3::text IS NULL OR tenant_check = $3) AND id > $4
          ORDER BY id LIMIT $5",
-    )
+    ))
     // Planned anew each time, since the best index depends on the filter.
     .persistent(false)
     .bind(&filter.tenant_id)
@@ -67,14 +83,16 @@ pub(super) async fn list(db: &mut PgConnection, filter: &BidFilter, page: PageRe
     .await
 }
 
-/// `None` if there is no such bid at that version.
+/// `None` if there is no such bid at that version, or if it was rejected.
 pub(super) async fn update(db: &mut PgConnection, update: &BidUpdate) -> Result<Option<Bid>> {
-    sqlx::query_as(
+    sqlx::query_as(concat!(
         "UPDATE bids SET
              bidname = coalesce($3, bidname), bidstatus = coalesce($4, bidstatus),
              bidwinner = CASE WHEN $5 THEN $6 ELSE bidwinner END, version = version + 1, time_updated = now()
-         WHERE id = $1 AND version = coalesce($2, version) RETURNING *",
-    )
+         WHERE id = $1 AND version = coalesce($2, version) AND tenant_check <> 'rejected'
+         RETURNING ",
+        columns!()
+    ))
     .bind(update.id)
     .bind(update.version)
     .bind(&update.bidname)

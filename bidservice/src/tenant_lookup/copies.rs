@@ -137,7 +137,11 @@ impl Copies {
         let Some(stored) = share.run(async |db| store::find(db, tenant_id).await).await? else {
             return Ok(None);
         };
-        let age_when_read = Duration::try_from_secs_f64(stored.age_seconds).unwrap_or_default();
+        let mut age_when_read = Duration::try_from_secs_f64(stored.age_seconds.abs()).unwrap_or_default();
+        if stored.age_seconds < 0.0 {
+            // Its true age is unknown, so it may serve the fallback, but not spare a lookup.
+            age_when_read += self.settings.get().trust_for;
+        }
         let copy = Remembered { tenant: Arc::new(stored.tenant), read, age_when_read };
         self.remembered.lock().put(tenant_id.to_owned(), copy.clone());
         Ok(Some(copy))

@@ -1,4 +1,5 @@
-//! Keeps the copies of tenants that are in use fresh, so that a fallback knows of a lock.
+//! Keeps the copies of tenants that are in use fresh, so that a fallback knows of a lock,
+//! and deletes the rest.
 
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ const SPREAD_OVER: Duration = Duration::from_secs(240);
 pub(super) fn register(jobs: &mut Jobs, lookup: &TenantLookup) -> Result<(), ConfigError> {
     jobs.register(lookup.clone(), refresh_copies);
     jobs.register(lookup.clone(), refresh_copy);
+    jobs.register(lookup.clone(), purge_copies);
+    jobs.schedule(&PurgeCopies {}, Schedule::cron("0 */5 * * * *"))?;
     jobs.schedule(&RefreshCopies {}, Schedule::cron("0 */5 * * * *"))
 }
 
@@ -29,7 +32,6 @@ impl Job for RefreshCopies {
 
 async fn refresh_copies(lookup: TenantLookup, _: RefreshCopies) -> JobResult {
     let (share, max_age) = (lookup.database.jobs(), lookup.copies.settings.get().max_age);
-    while share.run(async |db| store::delete_expired(db, max_age).await).await? > 0 {}
     let tenant_ids = share.run(async |db| store::used_within(db, max_age, MAX_PER_ROUND).await).await?;
     for batch in tenant_ids.chunks(100) {
         let fan_out = async |db: &mut PgConnection| {
@@ -60,5 +62,19 @@ impl Job for RefreshCopy {
 
 async fn refresh_copy(lookup: TenantLookup, job: RefreshCopy) -> JobResult {
     lookup.confirm_in_background(&job.tenant_id, Asker::Refresh).await??;
+    Ok(Outcome::Done)
+}
+
+#[derive(Serialize, Deserialize)]
+struct PurgeCopies {}
+
+impl Job for PurgeCopies {
+    const NAME: &'static str = "purge-tenant-copies";
+    const DURABILITY: Durability = Durability::Transient;
+}
+
+async fn purge_copies(lookup: TenantLookup, _: PurgeCopies) -> JobResult {
+    let max_age = lookup.copies.settings.get().max_age;
+    while lookup.database.jobs().run(async |db| store::delete_expired(db, max_age).await).await? > 0 {}
     Ok(Outcome::Done)
 }

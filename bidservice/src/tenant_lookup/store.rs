@@ -18,12 +18,13 @@ pub(super) struct Answer<'t> {
 pub(super) struct StoredCopy {
     #[sqlx(json)]
     pub(super) tenant: Tenant,
+    /// Below 0 if the database's clock was set back.
     pub(super) age_seconds: f64,
 }
 
 pub(super) async fn find(db: &mut PgConnection, tenant_id: &str) -> Result<Option<StoredCopy>> {
     sqlx::query_as(
-        "SELECT tenant, greatest(extract(epoch FROM now() - confirmed_at), 0)::float8 AS age_seconds
+        "SELECT tenant, extract(epoch FROM clock_timestamp() - confirmed_at)::float8 AS age_seconds
          FROM tenant_copies WHERE tenant_id = $1 AND tenant IS NOT NULL",
     )
     .bind(tenant_id)
@@ -43,9 +44,13 @@ pub(super) async fn write(
         "INSERT INTO tenant_copies AS stored (tenant_id, tenant, confirmed_at, written_at, used_at)
          VALUES ($1, $2, now() - make_interval(secs => $3), now(), CASE WHEN $4 THEN now() END)
          ON CONFLICT (tenant_id) DO UPDATE SET
-             tenant = excluded.tenant, confirmed_at = greatest(stored.confirmed_at, excluded.confirmed_at),
+             tenant = excluded.tenant,
+             confirmed_at = CASE WHEN stored.written_at > clock_timestamp() THEN excluded.confirmed_at
+                 ELSE greatest(stored.confirmed_at, excluded.confirmed_at) END,
              written_at = excluded.written_at, used_at = coalesce(excluded.used_at, stored.used_at)
          WHERE CASE
+             -- The clock was set back, so the stored times say nothing.
+             WHEN stored.written_at > clock_timestamp() THEN true
              WHEN excluded.tenant = stored.tenant
                  THEN excluded.confirmed_at > stored.confirmed_at + make_interval(secs => $5)
              WHEN excluded.confirmed_at >= stored.written_at THEN true

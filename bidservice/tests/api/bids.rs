@@ -92,3 +92,21 @@ async fn bad_input_names_its_field_and_stores_nothing() {
     }
     assert_eq!((app.stored_bids().await, app.userservice.calls()), (0, 0));
 }
+
+#[tokio::test]
+async fn the_usual_spellings_mean_the_field() {
+    let app = TestApp::start("").await;
+    app.post_bid("other").await.assert(201);
+    app.post("/bid", json!({ "bidName": "roof", "Tenant": { "tenant_id": "acme" }, "_id": "x" }))
+        .await
+        .assert(201);
+    for spelling in ["bidStatus", "bid_status", "bid-status", "BidStatus"] {
+        let updated = app.put("/bid", json!({ "id": 2, spelling: spelling })).await.assert(200);
+        assert_eq!(updated["bidstatus"], spelling);
+    }
+    for query in ["tenant_id=acme", "tenantid=acme", "bidStatus=BidStatus", "After=1"] {
+        assert_eq!(app.get(&format!("/bid?{query}")).await.assert(200)["items"][0]["id"], 2, "{query}");
+    }
+    let both = app.put("/bid", json!({ "id": 2, "bidstatus": "new", "bidStatus": "won" })).await;
+    assert!(both.assert_problem(400, "invalid-request").contains("duplicate field `bidstatus`"));
+}

@@ -194,3 +194,30 @@ async fn a_deletion_learned_on_a_retry_is_as_new_as_that_attempt() {
     retried.await.unwrap().assert(404);
     app.get("/actuator/caches/tenants/acme").await.assert(404);
 }
+
+#[tokio::test]
+async fn an_answer_that_cannot_be_used_counts_against_the_breaker_and_is_named() {
+    for (status, body, cause) in [
+        (401, "", "it answered 401 Unauthorized"),
+        (404, "", "it answered 404 Not Found"),
+        (308, "", "it answered 308 Permanent Redirect, and redirects are not followed"),
+        (200, "<html>", "it answered 200 OK, but the body is not JSON"),
+        (200, "{}", "it answered 200 OK, but the body is not the JSON that was expected"),
+    ] {
+        let app = TestApp::start("").await;
+        app.userservice.always((StatusCode::from_u16(status).unwrap(), body));
+        let detail = app.post_bid("acme").await.assert_problem(503, "unusable-answer");
+        assert_eq!(detail, format!("userservice is unavailable: {cause}"));
+        assert_eq!(app.breaker().await["state"], "OPEN", "{cause}");
+    }
+}
+
+#[tokio::test]
+async fn records_of_unknown_tenants_are_purged_although_the_refresh_is_off() {
+    let app = TestApp::start("").await;
+    app.post_bid("unknown").await.assert(404);
+    app.database.execute("UPDATE tenant_copies SET written_at = now() - interval '6m'").await;
+    let _worker =
+        app.replica("gmap.role: worker\ngmap.jobs.schedules.purge-tenant-copies.fixedRate: 1s").await;
+    until("it is gone", async || app.database.number("SELECT count(*) FROM tenant_copies").await == 0).await;
+}

@@ -4,4 +4,5 @@ mod bids;
 mod idempotency;
 mod lookup;
 mod pending;
+mod postgres;
 mod test_app;

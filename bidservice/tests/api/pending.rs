@@ -1,25 +1,21 @@
 use futures_util::future::join_all;
-use gmap_common::testing::{Call, until};
+use gmap_common::testing::until;
 use serde_json::json;
 
 use crate::test_app::TestApp;
-
-fn defer(app: &TestApp, tenant_id: &str) -> Call {
-    app.post_bid(tenant_id).header("prefer", "wait=5, respond-async")
-}
 
 #[tokio::test]
 async fn pending_bids_settle_with_one_answer_for_each_tenant() {
     let app = TestApp::start("").await;
     app.userservice_is_down();
-    let first = defer(&app, "acme").await;
+    let first = app.defer_bid("acme").await;
     assert_eq!(
         (first.assert(202)["tenant"].take(), first.header("location")),
         (json!({ "tenantId": "acme" }), "/bidservice/bid/1")
     );
     assert_eq!(first.header("preference-applied"), "respond-async");
     for tenant_id in ["acme", "unknown", "locked"] {
-        defer(&app, tenant_id).await.assert(202);
+        app.defer_bid(tenant_id).await.assert(202);
     }
     app.run_jobs(5).await;
     assert_eq!(app.get("/bid?tenantCheck=pending").await.body["items"].as_array().unwrap().len(), 4);
@@ -55,7 +51,7 @@ async fn a_pending_bid_is_never_stored_without_its_job() {
     let app = TestApp::start("").await;
     app.userservice_is_down();
     app.database.execute("ALTER TABLE graphile_worker._private_jobs ADD CHECK (false)").await;
-    defer(&app, "acme").await.assert(500);
+    app.defer_bid("acme").await.assert(500);
     assert_eq!(app.stored_bids().await, 0);
 }
 
@@ -63,7 +59,7 @@ async fn a_pending_bid_is_never_stored_without_its_job() {
 async fn the_cap_on_pending_bids_holds_in_a_race() {
     let app = TestApp::start("gmap.bids.maxPending: 5").await;
     app.userservice_is_down();
-    let answers = join_all((0..30).map(|n| defer(&app, &format!("tenant-{n}")).into_future())).await;
+    let answers = join_all((0..30).map(|n| app.defer_bid(&format!("tenant-{n}")).into_future())).await;
     answers
         .iter()
         .filter(|answer| answer.status != 202)
@@ -76,7 +72,7 @@ async fn a_worker_settles_a_backlog_by_itself_without_a_flood() {
     let app = TestApp::start("").await;
     app.userservice_is_down();
     for n in 0..100 {
-        defer(&app, &format!("tenant-{n}")).await.assert(202);
+        app.defer_bid(&format!("tenant-{n}")).await.assert(202);
     }
     let copy = "INSERT INTO bids (tenant_id, bidname, bidstatus, tenant_check)
         SELECT tenant_id, bidname, bidstatus, tenant_check FROM bids, generate_series(1, 99)";
@@ -99,4 +95,15 @@ async fn a_worker_settles_a_backlog_by_itself_without_a_flood() {
         "{calls_before}, {}",
         app.userservice.calls()
     );
+}
+
+#[tokio::test]
+async fn a_rejected_bid_cannot_be_changed() {
+    let app = TestApp::start("").await;
+    app.userservice_is_down();
+    app.defer_bid("unknown").await.assert(202);
+    app.userservice_is_up();
+    app.run_jobs(1).await;
+    app.put("/bid", json!({ "id": 1, "bidstatus": "won" })).await.assert_problem(409, "bid-rejected");
+    assert_eq!(app.get("/bid/1").await.assert(200)["bidstatus"], "new");
 }

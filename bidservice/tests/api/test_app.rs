@@ -16,9 +16,12 @@ pub(crate) struct TestApp {
 impl TestApp {
     /// No worker runs, and userservice knows every tenant.
     pub(crate) async fn start(yaml: &str) -> Self {
+        Self::start_on(yaml, TestDatabase::new().await).await
+    }
+
+    pub(crate) async fn start_on(yaml: &str, database: TestDatabase) -> Self {
         let userservice = Stub::start().await;
-        let app =
-            Self { service: start_service(yaml, &userservice, TestDatabase::new().await).await, userservice };
+        let app = Self { service: start_service(yaml, &userservice, database).await, userservice };
         app.userservice_is_up();
         app
     }
@@ -51,6 +54,10 @@ impl TestApp {
 
     pub(crate) fn post_bid(&self, tenant_id: &str) -> Call {
         self.post("/bid", json!({ "bidname": "roof", "tenant": { "tenantId": tenant_id } }))
+    }
+
+    pub(crate) fn defer_bid(&self, tenant_id: &str) -> Call {
+        self.post_bid(tenant_id).header("prefer", "wait=5, respond-async")
     }
 
     pub(crate) async fn set_breaker(&self, name: &str, state: &str) {

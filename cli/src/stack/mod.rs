@@ -6,21 +6,21 @@ mod up;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use gmap_postgres::Postgres;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
 pub(crate) use control::{PartArguments, ask};
-use process::ServiceProcess;
 pub(crate) use process::{Launch, Output};
+use process::{RESTART_AT_MOST_EVERY, ServiceProcess, TERMINAL};
 pub(crate) use up::{UpArguments, up};
 
-use crate::say;
-
 pub(crate) const POSTGRES: &str = "postgres";
+const START_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Action {
@@ -37,6 +37,7 @@ pub(crate) struct Stack {
     services: Vec<ServiceProcess>,
     postgres: Postgres,
     postgres_is_wanted: bool,
+    postgres_revived: Option<Instant>,
 }
 
 impl Stack {
@@ -49,66 +50,104 @@ impl Stack {
             .iter()
             .map(|launch| (format!("{}_URL", launch.name.to_uppercase()), launch.url()))
             .collect();
-        let mut stack = Self { services: Vec::new(), postgres, postgres_is_wanted: true };
+        let names: Vec<_> = launches.iter().map(|launch| launch.name).collect();
+        let mut stack =
+            Self { services: Vec::new(), postgres, postgres_is_wanted: true, postgres_revived: None };
         for mut launch in launches {
             launch.variables.extend(addresses.iter().cloned());
             launch.variables.push(("DATABASE_URL".to_owned(), stack.postgres.url(launch.name)));
             stack.services.push(ServiceProcess::spawn(launch)?);
         }
-        for service in &mut stack.services {
-            service.wait_for("readiness").await?;
+        let began = Instant::now();
+        for name in names {
+            while !stack.has_started(name, began).await? {
+                tokio::time::sleep(START_POLL).await;
+            }
         }
         Ok(stack)
     }
 
     /// Returns once it is done.
     pub(crate) async fn act(&mut self, action: Action, part: &str) -> Result<()> {
+        let began = self.begin(action, part).await?;
+        while action == Action::Start && !self.has_started(part, began).await? {
+            tokio::time::sleep(START_POLL).await;
+        }
+        Ok(())
+    }
+
+    /// Like [`act`](Self::act), but others can use the stack while a start is awaited.
+    async fn act_shared(stack: &Mutex<Self>, action: Action, part: &str) -> Result<()> {
+        let began = stack.lock().await.begin(action, part).await?;
+        while action == Action::Start && !stack.lock().await.has_started(part, began).await? {
+            tokio::time::sleep(START_POLL).await;
+        }
+        Ok(())
+    }
+
+    /// Does all of `action`, but for waiting until a part that it starts is up. It says when it began.
+    async fn begin(&mut self, action: Action, part: &str) -> Result<Instant> {
+        let began = Instant::now();
         if part != POSTGRES {
-            let probe = if self.postgres_is_wanted { "readiness" } else { "liveness" };
-            let service = self.services.iter_mut().find(|service| service.name() == part);
-            return service
-                .with_context(|| format!("there is no part named {part}"))?
-                .act(action, probe)
-                .await;
+            self.service(part)?.act(action).await?;
+            return Ok(began);
         }
         self.postgres_is_wanted = action == Action::Start;
-        block_in_place(|| match action {
-            Action::Start => self.postgres.start(),
-            Action::Stop => {
-                self.postgres.stop();
-                Ok(())
-            }
-            Action::Kill => self.postgres.kill(),
+        match action {
+            Action::Start => drop(block_in_place(|| self.postgres.try_start(began))?),
+            Action::Stop => block_in_place(|| self.postgres.stop()),
+            Action::Kill => block_in_place(|| self.postgres.kill())?,
             Action::Freeze | Action::Thaw => bail!("Postgres cannot be frozen"),
-        })
+        }
+        Ok(began)
+    }
+
+    async fn has_started(&mut self, part: &str, began: Instant) -> Result<bool> {
+        if part == POSTGRES {
+            ensure!(self.postgres_is_wanted, "postgres was stopped meanwhile");
+            return block_in_place(|| self.postgres.try_start(began));
+        }
+        self.revive_postgres();
+        let probe = if self.postgres_is_wanted { "readiness" } else { "liveness" };
+        self.service(part)?.has_started(probe, began).await
+    }
+
+    fn service(&mut self, name: &str) -> Result<&mut ServiceProcess> {
+        let service = self.services.iter_mut().find(|service| service.name() == name);
+        service.with_context(|| format!("there is no part named {name}"))
     }
 
     /// Restarts what has ended without being told to, as Compose would.
     async fn revive(&mut self) {
-        if self.postgres_is_wanted && !self.postgres.is_running() {
-            say!("gmap: postgres ended by itself; starting it again");
-            report(self.act(Action::Start, POSTGRES).await).await;
-        }
+        self.revive_postgres();
         for service in &mut self.services {
             if let Some(status) = service.failure() {
-                say!("gmap: {} ended by itself ({status}); starting it again", service.name());
-                report(service.act(Action::Start, "liveness").await).await;
+                TERMINAL
+                    .line(&format!("gmap: {} ended by itself ({status}); starting it again", service.name()));
+                report(service.act(Action::Start).await);
             }
         }
     }
 
+    fn revive_postgres(&mut self) {
+        let is_due = self.postgres_revived.is_none_or(|last| last.elapsed() >= RESTART_AT_MOST_EVERY);
+        if is_due && self.postgres_is_wanted && !self.postgres.is_running() {
+            TERMINAL.line("gmap: postgres ended by itself; starting it again");
+            self.postgres_revived = Some(Instant::now());
+            report(block_in_place(|| self.postgres.try_start(Instant::now())));
+        }
+    }
+
     pub(crate) async fn shut_down(&mut self) {
-        futures_util::future::join_all(self.services.iter_mut().map(|service| service.act(Action::Stop, "")))
+        futures_util::future::join_all(self.services.iter_mut().map(|service| service.act(Action::Stop)))
             .await;
         block_in_place(|| self.postgres.stop());
     }
 }
 
-/// The pause keeps a part that cannot start from being tried in a tight loop.
-async fn report(restart: Result<()>) {
+fn report<T>(restart: Result<T>) {
     if let Err(error) = restart {
-        say!("gmap: {error:#}");
-        tokio::time::sleep(Duration::from_secs(2)).await;
+        TERMINAL.line(&format!("gmap: {error:#}"));
     }
 }
 

@@ -4,21 +4,26 @@ use std::ffi::OsString;
 use std::fs::OpenOptions;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
-use std::time::Duration;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use gmap_common::client::plain_http;
+use gmap_common::telemetry;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
-use tokio::time::Instant;
 
 use super::Action;
-use crate::say;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+/// Keeps a part that cannot start from being tried in a tight loop.
+pub(super) const RESTART_AT_MOST_EVERY: Duration = Duration::from_secs(1);
+
+/// Never blocks, so that `gmap up | less` stalls neither the services nor Ctrl-C.
+pub(super) static TERMINAL: LazyLock<telemetry::Output> = LazyLock::new(telemetry::Output::start);
 
 pub(crate) struct Launch {
     pub(crate) name: &'static str,
@@ -31,7 +36,8 @@ pub(crate) struct Launch {
 }
 
 pub(crate) enum Output {
-    /// To this terminal, each line under the service's name. The service gets this environment.
+    /// To this terminal, each line under the service's name. The service gets this environment,
+    /// less the variables for Postgres.
     Terminal,
     /// To a file. The service gets nothing of this environment.
     Apart(PathBuf),
@@ -47,34 +53,37 @@ pub(super) struct ServiceProcess {
     launch: Launch,
     /// `None` once it was stopped or killed. The child ends when its standard input closes.
     running: Option<(Child, Option<ChildStdin>)>,
+    last_start: Instant,
 }
 
 impl ServiceProcess {
     pub(super) fn spawn(launch: Launch) -> Result<Self> {
-        Ok(Self { running: Some(spawn(&launch)?), launch })
+        Ok(Self { running: Some(spawn(&launch)?), launch, last_start: Instant::now() })
     }
 
     pub(super) fn name(&self) -> &'static str {
         self.launch.name
     }
 
+    /// How it has failed, once it is time to try again.
     pub(super) fn failure(&mut self) -> Option<ExitStatus> {
-        self.exit_status().filter(|status| !status.success())
+        let is_due = self.last_start.elapsed() >= RESTART_AT_MOST_EVERY;
+        self.exit_status().filter(|status| is_due && !status.success())
     }
 
     fn exit_status(&mut self) -> Option<ExitStatus> {
         self.running.as_mut()?.0.try_wait().ok().flatten()
     }
 
-    /// A start returns once the health route `probe` is up.
-    pub(super) async fn act(&mut self, action: Action, probe: &str) -> Result<()> {
+    /// A start does not wait for the service to be up.
+    pub(super) async fn act(&mut self, action: Action) -> Result<()> {
         match action {
             Action::Start => {
                 if self.running.is_none() || self.exit_status().is_some() {
+                    self.last_start = Instant::now();
                     super::check_port(self.launch.name, self.launch.port)?;
                     self.running = Some(spawn(&self.launch)?);
                 }
-                return self.wait_for(probe).await;
             }
             Action::Freeze => self.signal(Signal::SIGSTOP),
             Action::Thaw => self.signal(Signal::SIGCONT),
@@ -97,18 +106,17 @@ impl ServiceProcess {
         }
     }
 
-    pub(super) async fn wait_for(&mut self, probe: &str) -> Result<()> {
-        let http = plain_http().timeout(Duration::from_secs(2)).build()?;
-        let (name, url, began) =
-            (self.name(), format!("{}/actuator/health/{probe}", self.launch.url()), Instant::now());
-        while !http.get(&url).send().await.is_ok_and(|response| response.status().is_success()) {
-            if let Some(status) = self.exit_status() {
-                bail!("{name} did not start ({status}){}", self.end_of_log());
-            }
-            ensure!(began.elapsed() < START_TIMEOUT, "{name} is not ready in time{}", self.end_of_log());
-            tokio::time::sleep(Duration::from_millis(20)).await;
+    /// Whether the health route `probe` is up. It is an error if the start that `began` has failed.
+    pub(super) async fn has_started(&mut self, probe: &str, began: Instant) -> Result<bool> {
+        let name = self.name();
+        ensure!(self.running.is_some(), "{name} was stopped meanwhile");
+        if let Some(status) = self.exit_status() {
+            bail!("{name} did not start ({status}){}", self.end_of_log());
         }
-        Ok(())
+        ensure!(began.elapsed() < START_TIMEOUT, "{name} is not ready in time{}", self.end_of_log());
+        let http = plain_http().timeout(Duration::from_secs(2)).build()?;
+        let answer = http.get(format!("{}/actuator/health/{probe}", self.launch.url())).send().await;
+        Ok(answer.is_ok_and(|response| response.status().is_success()))
     }
 
     fn end_of_log(&self) -> String {
@@ -122,7 +130,15 @@ fn spawn(launch: &Launch) -> Result<(Child, Option<ChildStdin>)> {
     let own_image = Some(PathBuf::from("/proc/self/exe")).filter(|path| path.exists());
     let mut command = Command::new(own_image.map_or_else(std::env::current_exe, Ok)?);
     match &launch.output {
-        Output::Terminal => command.stdout(Stdio::piped()).stderr(Stdio::piped()),
+        Output::Terminal => {
+            // The user's own PGOPTIONS and the like are for other servers.
+            for (name, _) in
+                std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG"))
+            {
+                command.env_remove(name);
+            }
+            command.stdout(Stdio::piped()).stderr(Stdio::piped())
+        }
         Output::Apart(file) => {
             let log = OpenOptions::new().create(true).append(true).open(file)?;
             command.env_clear().stdout(log.try_clone()?).stderr(log)
@@ -147,7 +163,7 @@ fn relay(name: &'static str, output: impl AsyncRead + Unpin + Send + 'static) {
     tokio::spawn(async move {
         let mut lines = BufReader::new(output).lines();
         while let Ok(Some(line)) = lines.next_line().await {
-            say!("{name:<11} | {line}");
+            TERMINAL.line(&format!("{name:<11} | {line}"));
         }
     });
 }

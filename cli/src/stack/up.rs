@@ -13,9 +13,9 @@ use gmap_common::Service;
 use tokio::sync::Mutex;
 
 use super::control::{self, DataDirectory};
+use super::process::TERMINAL;
 use super::{Launch, Output, Stack, check_port};
 use crate::overlay::{self, Overlay};
-use crate::say;
 use crate::services::{SERVICES, checkout_config};
 
 #[derive(clap::Args)]
@@ -29,6 +29,12 @@ pub(crate) struct UpArguments {
 }
 
 pub(crate) async fn up(arguments: UpArguments) -> Result<ExitCode> {
+    let result = run_until_interrupted(arguments).await;
+    TERMINAL.finish();
+    result
+}
+
+async fn run_until_interrupted(arguments: UpArguments) -> Result<ExitCode> {
     let mut interrupted = std::pin::pin!(gmap_common::shutdown_signal());
     let directory = arguments.data.path()?;
     let launches = launches(&arguments).await?;
@@ -50,21 +56,36 @@ pub(crate) async fn up(arguments: UpArguments) -> Result<ExitCode> {
         () = &mut interrupted => return Ok(ExitCode::SUCCESS),
     };
     control::listen(&directory, Arc::clone(&stack)).await?;
-    say!("{}", welcome(&directory, &urls, &arguments));
+    TERMINAL.line(&welcome(&directory, &urls, &arguments));
 
-    let supervise = async {
-        loop {
-            tokio::time::sleep(Duration::from_millis(250)).await;
-            stack.lock().await.revive().await;
-        }
-    };
     tokio::select! {
-        () = supervise => {}
+        () = supervise(&stack) => {}
+        () = tell_of_dropped_lines() => {}
         () = interrupted => {}
     }
+    TERMINAL.line("gmap: stopping");
     control::forget(&directory);
     stack.lock().await.shut_down().await;
     Ok(ExitCode::SUCCESS)
+}
+
+async fn supervise(stack: &Mutex<Stack>) {
+    loop {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        stack.lock().await.revive().await;
+    }
+}
+
+async fn tell_of_dropped_lines() {
+    let mut told = 0;
+    loop {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        let dropped = TERMINAL.dropped();
+        if dropped > told {
+            TERMINAL.line(&format!("gmap: {dropped} lines were dropped so far, since nobody read them"));
+            told = dropped;
+        }
+    }
 }
 
 /// It checks the configuration first, so that a mistake in it starts nothing.

@@ -111,8 +111,11 @@ async fn the_documented_service_keys_and_defaults_are_the_real_ones() {
     let bidservice = bidservice::SERVICE.inspect(Loader::new().yaml("required", required)).await.unwrap();
     let userservice = userservice::SERVICE.inspect(Loader::new()).await.unwrap();
     let is_listed = |(key, _): &(String, String)| !key.starts_with("resilience4j.");
-    let generic =
-        |key: &str| key.replace("refresh-tenant-copies", "JOB").replace("purge-idempotency-keys", "JOB");
+    let generic = |key: &str| {
+        key.replace("refresh-tenant-copies", "JOB")
+            .replace("purge-tenant-copies", "JOB")
+            .replace("purge-idempotency-keys", "JOB")
+    };
     let real: BTreeMap<_, _> = userservice
         .settings
         .into_iter()

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Stdio;
 
-use gmap_common::testing::{Api, Call, until};
+use gmap_common::testing::{Api, Call, eventually, until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
@@ -55,6 +55,17 @@ impl System {
     }
 
     pub(crate) async fn up_in(folder: TempDir, adjust: impl FnOnce(&mut Command)) -> Self {
+        let mut system = Self::launch(folder, adjust).await;
+        until("gmap is up", async || {
+            assert!(system.process.try_wait().unwrap().is_none(), "{}", system.log());
+            system.log().contains("GMAP is up")
+        })
+        .await;
+        system
+    }
+
+    /// It does not wait for the system to be up.
+    pub(crate) async fn launch(folder: TempDir, adjust: impl FnOnce(&mut Command)) -> Self {
         // Every service gets a free port, also one that was added since this was written.
         let (_, help, _) = finish(&mut gmap(folder.path(), &["up", "--help"])).await;
         let flags = help.split_whitespace().filter(|word| word.ends_with("-port"));
@@ -64,18 +75,12 @@ impl System {
         command.args(ports.iter().map(|(flag, port)| format!("{flag}={port}")));
         let log = File::create(folder.path().join("log")).unwrap();
         adjust(command.stdout(log.try_clone().unwrap()).stderr(log));
-        let mut system = Self {
+        Self {
             process: command.spawn().unwrap(),
             users: Api::new(&format!("http://127.0.0.1:{users}/userservice")),
             bids: Api::new(&format!("http://127.0.0.1:{bids}/bidservice")),
             folder,
-        };
-        until("gmap is up", async || {
-            assert!(system.process.try_wait().unwrap().is_none(), "{}", system.log());
-            system.log().contains("GMAP is up")
-        })
-        .await;
-        system
+        }
     }
 
     pub(crate) fn log(&self) -> String {
@@ -102,11 +107,28 @@ impl System {
         self.bids.call("POST", "/actuator/refresh").await.assert(200);
     }
 
-    /// Gives its exit code, once it has ended.
     pub(crate) async fn end_with(&mut self, signal: Signal) -> Option<i32> {
-        kill(Pid::from_raw(self.process.id().unwrap() as i32), signal).unwrap();
-        self.process.wait().await.unwrap().code()
+        end_with(&mut self.process, signal).await
     }
+
+    /// The ids of Postgres's processes, the postmaster's first.
+    pub(crate) async fn postgres(&self) -> Vec<u32> {
+        let file = fs::read_to_string(self.folder.path().join("data/postgres/data/postmaster.pid")).unwrap();
+        let postmaster = file.lines().next().unwrap().parse().unwrap();
+        let children = descendants(postmaster).await.into_iter().map(|(id, _)| id);
+        [postmaster].into_iter().chain(children).collect()
+    }
+}
+
+pub(crate) fn send(signal: Signal, process: u32) {
+    // A child of Postgres may have ended since it was listed.
+    let _ = kill(Pid::from_raw(process as i32), signal);
+}
+
+/// Gives its exit code, once it has ended.
+pub(crate) async fn end_with(process: &mut Child, signal: Signal) -> Option<i32> {
+    send(signal, process.id().unwrap());
+    eventually("it has ended", async || process.try_wait().unwrap()).await.code()
 }
 
 /// The processes below `ancestor`, each with its command line.

@@ -6,5 +6,6 @@ mod crashes;
 mod documents;
 mod drills;
 mod gmap;
+mod logs;
 mod telemetry;
 mod up;

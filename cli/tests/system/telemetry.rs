@@ -96,3 +96,35 @@ async fn the_production_profile_logs_json_counts_its_lines_and_locks_the_actuato
             .contains(r#"logs_total{application="bidservice",level="INFO"} 3"#)
     );
 }
+
+#[tokio::test]
+async fn spans_go_out_as_protobuf_as_the_variables_say_and_a_refusal_is_logged() {
+    let collector = Stub::start().await;
+    let bodies = Arc::new(Mutex::new(Vec::new()));
+    let received = Arc::clone(&bodies);
+    collector.answer(move |request: Request| {
+        let received = Arc::clone(&received);
+        async move {
+            let body = axum::body::to_bytes(request.into_body(), usize::MAX).await.unwrap();
+            received.lock().unwrap().extend(body);
+            axum::http::StatusCode::FORBIDDEN
+        }
+    });
+    for (compression, encoding) in [("zstd", None), ("gzip", Some("gzip"))] {
+        let variables = [
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector.url),
+            ("OTEL_EXPORTER_OTLP_COMPRESSION", compression),
+            ("OTEL_RESOURCE_ATTRIBUTES", "service.name=auctions"),
+            ("OTEL_BSP_SCHEDULE_DELAY", "100"),
+        ];
+        let mut system =
+            System::up_in(folder_with(&[("my.yml", "")]), |command| _ = command.envs(variables)).await;
+        until("the refusal is logged", async || system.log().contains("status code: 403")).await;
+        let headers = collector.seen().pop().unwrap().headers;
+        assert_eq!(headers["content-type"], "application/x-protobuf");
+        assert_eq!(headers.get("content-encoding").map(|value| value.to_str().unwrap()), encoding);
+        assert_eq!(system.log().contains("COMPRESSION takes none or gzip"), compression == "zstd");
+        system.end_with(nix::sys::signal::Signal::SIGINT).await;
+    }
+    assert!(String::from_utf8_lossy(&bodies.lock().unwrap()).contains("auctions"));
+}

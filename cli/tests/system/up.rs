@@ -1,9 +1,8 @@
 use gmap_common::testing::until;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::gmap::{SHORT_WAITS, System, descendants, finish, folder_with, gmap, wait_until_gone};
+use crate::gmap::{SHORT_WAITS, System, descendants, finish, folder_with, gmap, send, wait_until_gone};
 
 #[tokio::test]
 async fn the_walk_through() {
@@ -71,7 +70,7 @@ async fn what_was_killed_stays_down_but_what_crashed_comes_back() {
     system.tell("kill", "userservice").await;
     let processes = descendants(system.process.id().unwrap()).await;
     let (bidservice, _) = processes.iter().find(|(_, line)| line.contains("serve bidservice")).unwrap();
-    kill(Pid::from_raw(*bidservice as i32), Signal::SIGKILL).unwrap();
+    send(Signal::SIGKILL, *bidservice);
     until("it is back", async || {
         system.log().contains("bidservice ended by itself") && system.bids.get("/bid").await.status == 200
     })
@@ -125,4 +124,36 @@ async fn an_instance_of_a_spring_file_guards_the_lookup_with_only_its_own_polici
     let warnings: Vec<_> =
         system.log().lines().filter(|line| line.contains("unknown key")).map(str::to_owned).collect();
     assert!(warnings.len() == 1 && warnings[0].contains("Write `gmap.bids.maxPending`"), "{warnings:?}");
+}
+
+#[tokio::test]
+async fn ctrl_c_stops_it_while_postgres_is_frozen() {
+    let mut system = System::up("").await;
+    system.create_tenant("acme").await;
+    let started = descendants(system.process.id().unwrap()).await;
+    system.postgres().await.into_iter().for_each(|process| send(Signal::SIGSTOP, process));
+    assert_eq!(system.end_with(Signal::SIGINT).await, Some(0));
+    wait_until_gone(&started).await;
+    System::up_in(system.folder, |_| ()).await.users.get("/tenant/acme").await.assert(200);
+}
+
+#[tokio::test]
+async fn postgres_is_restarted_while_gmap_start_waits() {
+    let system = System::up("").await;
+    system.tell("stop", "userservice").await;
+    let postmaster = system.postgres().await[0];
+    send(Signal::SIGSTOP, postmaster);
+    let crash = async {
+        until("it waits for Postgres", async || system.users.get("/tenant").await.status == 503).await;
+        send(Signal::SIGKILL, postmaster);
+        until("it serves", async || system.users.get("/tenant").await.status == 200).await;
+    };
+    tokio::join!(system.tell("start", "userservice"), crash);
+}
+
+#[tokio::test]
+async fn the_users_own_postgres_variables_do_not_reach_the_services() {
+    let variables = [("PGOPTIONS", "-c search_path=none -c no_such=1"), ("PGHOSTADDR", "127.0.0.2")];
+    let system = System::up_in(folder_with(&[("my.yml", "")]), |command| _ = command.envs(variables)).await;
+    system.create_tenant("acme").await;
 }

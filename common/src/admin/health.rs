@@ -7,7 +7,9 @@ use gmap_resilience::{CircuitState, PolicyKind, Registry};
 use serde_json::{Map, Value, json};
 
 use super::{Parts, Shared, State, policies};
+use crate::app::Role;
 use crate::config::{ConfigError, Section};
+use crate::database::Availability;
 use crate::extract::Json;
 
 pub(super) struct Indicators {
@@ -37,6 +39,13 @@ pub(super) fn routes() -> Router<Shared> {
 async fn health(parts: State) -> (StatusCode, Json<Value>) {
     let (mut components, indicators) = (readiness(&parts).await, parts.indicators.get());
     components.insert("livenessState".to_owned(), json!({ "status": "UP" }));
+    if let Some(jobs) = parts.jobs.as_ref().filter(|_| parts.role != Role::Api) {
+        let health = match jobs.stall() {
+            Some(stall) => json!({ "status": "DOWN", "details": { "error": stall } }),
+            None => json!({ "status": "UP" }),
+        };
+        components.insert("jobs".to_owned(), health);
+    }
     if indicators.circuit_breakers {
         components.insert("circuitBreakers".to_owned(), circuit_breakers(parts.config.policies()));
     }
@@ -52,9 +61,10 @@ async fn health(parts: State) -> (StatusCode, Json<Value>) {
 /// Dependencies are left out: without them the service still serves what it can.
 async fn readiness(parts: &Parts) -> Map<String, Value> {
     let serving = parts.tasks.ready.is_cancelled() && !parts.tasks.stopping.is_cancelled();
+    let availability = parts.database.availability().await;
     let db = json!({
-        "status": if parts.database.is_up().await { "UP" } else { "DOWN" },
-        "details": { "database": "PostgreSQL" },
+        "status": if availability == Availability::Down { "DOWN" } else { "UP" },
+        "details": { "database": "PostgreSQL", "readOnly": availability == Availability::ReadOnly },
     });
     let state = json!({ "status": if serving { "UP" } else { "OUT_OF_SERVICE" } });
     Map::from_iter([("db".to_owned(), db), ("readinessState".to_owned(), state)])

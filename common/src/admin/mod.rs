@@ -39,6 +39,7 @@ use crate::telemetry::Meters;
 pub struct Admin {
     caches: BTreeMap<&'static str, Arc<dyn Cache>>,
     panels: Vec<monitor::Panel>,
+    purposes: BTreeMap<&'static str, &'static str>,
     story: Story,
     demo: Option<Demo>,
 }
@@ -55,6 +56,11 @@ impl Admin {
         table: impl Fn() -> F + Send + Sync + 'static,
     ) {
         self.panels.push(Box::new(move || Box::pin(table())));
+    }
+
+    /// Has the monitor say what the policies of this name guard, such as `the lookups of jobs`.
+    pub fn purpose(&mut self, instance: &'static str, guards: &'static str) {
+        self.purposes.insert(instance, guards);
     }
 
     /// Says which requests the monitor's charts are about. By default, all business requests.

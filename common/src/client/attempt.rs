@@ -58,7 +58,7 @@ impl Dependency {
     ) -> Result<Reply<T>, AttemptError> {
         let pool = self.pool.get();
         let mut builder =
-            pool.http.request(request.method.clone(), format!("{}{}", pool.settings.url, request.path));
+            pool.http().request(request.method.clone(), format!("{}{}", pool.settings.url, request.path));
         let headers = [
             (REQUEST_ID, Context::current().map(|context| context.request_id.to_string())),
             (HeaderName::from_static("traceparent"), traces::traceparent()),
@@ -119,9 +119,11 @@ fn interpret<T: DeserializeOwned>(
 ) -> Result<Reply<T>, AttemptError> {
     if status.is_success() {
         let value = serde_json::from_slice(if body.is_empty() { b"null" } else { body });
-        return value
-            .map(Reply::Value)
-            .map_err(|_| AttemptError::new(FailureKind::Other, "the reply cannot be read"));
+        // serde's own message quotes the body, which is not for our clients to see.
+        return value.map(Reply::Value).map_err(|error| {
+            let fault = if error.is_data() { "not the JSON that was expected" } else { "not JSON" };
+            AttemptError::new(FailureKind::Other, format!("it answered {status}, but the body is {fault}"))
+        });
     }
     let problem: Value = serde_json::from_slice(body).unwrap_or_default();
     let problem_type = problem["type"].as_str().and_then(|text| text.strip_prefix(PROBLEM_TYPE_PREFIX));
@@ -130,7 +132,8 @@ fn interpret<T: DeserializeOwned>(
     }
     let is_error = status.is_client_error() || status.is_server_error();
     let kind = if is_error { FailureKind::Http(status.as_u16()) } else { FailureKind::Other };
-    Err(AttemptError::new(kind, format!("it answered {status}")))
+    let note = if status.is_redirection() { ", and redirects are not followed" } else { "" };
+    Err(AttemptError::new(kind, format!("it answered {status}{note}")))
 }
 
 /// As seconds, or as a date, which is compared with the answer's own `Date` if it has one.

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use tower::{BoxError, Service, ServiceExt, service_fn};
 
 use super::settings::ClientSettings;
@@ -39,7 +41,37 @@ fn direct() -> reqwest::ClientBuilder {
         .retry(reqwest::retry::never())
 }
 
-pub(super) fn pool(settings: &ClientSettings, opened: &Counter) -> reqwest::Result<reqwest::Client> {
+/// The connections under one set of settings.
+pub(super) struct Pool {
+    pub(super) settings: ClientSettings,
+    opened: Counter,
+    /// With when it was made.
+    http: Mutex<(reqwest::Client, Instant)>,
+}
+
+impl Pool {
+    pub(super) fn new(settings: ClientSettings, opened: &Counter) -> reqwest::Result<Self> {
+        let http = Mutex::new((build(&settings, opened)?, Instant::now()));
+        Ok(Self { settings, opened: opened.clone(), http })
+    }
+
+    /// A busy connection is never idle, so it would stay with its host after the name had moved on.
+    /// reqwest has no greatest age for one, so the whole client is replaced. The old one closes its
+    /// connections when its last call has ended.
+    pub(super) fn http(&self) -> reqwest::Client {
+        let (http, made) = &mut *self.http.lock();
+        if made.elapsed() >= self.settings.max_connection_age {
+            *made = Instant::now();
+            match build(&self.settings, &self.opened) {
+                Ok(new) => *http = new,
+                Err(error) => tracing::warn!("old connections stay in use: {error}"),
+            }
+        }
+        http.clone()
+    }
+}
+
+fn build(settings: &ClientSettings, opened: &Counter) -> reqwest::Result<reqwest::Client> {
     let (opened, cap) = (opened.clone(), settings.max_connections);
     let builder = if settings.url.starts_with("https") { direct() } else { plain_http() };
     builder

@@ -69,13 +69,16 @@ impl CallError {
     pub(super) fn new(
         dependency: &'static str,
         error: &Error<AttemptError>,
+        attempts: u32,
         open_for: Option<Duration>,
     ) -> Self {
         let (problem_type, reason) = match error {
             Error::Cancelled => (CALLERS_DEADLINE, error.to_string()),
             Error::Refused(Refusal::CircuitOpen { .. }) => ("circuit-open", error.to_string()),
             _ if error.kind().is_local() => ("dependency-busy", error.to_string()),
-            _ => ("retries-exhausted", format!("retries ran out ({error})")),
+            _ if is_unusable(error.kind()) => ("unusable-answer", error.to_string()),
+            _ if attempts > 1 => ("retries-exhausted", format!("retries ran out ({error})")),
+            _ => ("retries-exhausted", error.to_string()),
         };
         let asked = match error {
             Error::Refused(refusal) => refusal.retry_after(),
@@ -98,6 +101,14 @@ impl CallError {
     /// When another call is worth trying.
     pub fn retry_after(&self) -> Duration {
         self.retry_after
+    }
+}
+
+/// The dependency is up, but what it says makes no sense, as with a wrong URL or a missing login.
+fn is_unusable(kind: FailureKind) -> bool {
+    match kind {
+        FailureKind::Http(status) => status < 500 && status != 408 && status != 429,
+        kind => kind == FailureKind::Other,
     }
 }
 

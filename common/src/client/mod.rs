@@ -7,14 +7,17 @@ mod request;
 mod settings;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use gmap_resilience::{Bulkhead, BulkheadConfig, CircuitBreaker, Pipeline, Policy, Refusal};
+use gmap_resilience::{Bulkhead, BulkheadConfig, CircuitBreaker, Classify, Pipeline, Policy, Refusal};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
+use connections::Pool;
 pub(crate) use connections::install_tls;
 pub use connections::plain_http;
 pub use error::CallError;
@@ -51,11 +54,6 @@ struct Dependency {
     refused_for_room: Counter,
 }
 
-struct Pool {
-    settings: ClientSettings,
-    http: reqwest::Client,
-}
-
 /// A client at one moment.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -87,8 +85,7 @@ impl Client {
         let counter = opened.clone();
         let read = move |root: &Section<'_>| {
             let settings = ClientSettings::read(root, name)?;
-            let http = connections::pool(&settings, &counter).map_err(|error| invalid(name, &error))?;
-            Ok(Pool { settings, http })
+            Pool::new(settings, &counter).map_err(|error| invalid(name, &error))
         };
         let pool = config.peek(&read)?;
         let dependency = Arc::new(Dependency {
@@ -157,9 +154,15 @@ impl Client {
         request: &Request,
     ) -> Result<(Reply<T>, Instant), CallError> {
         let dependency = &*self.dependency;
+        let attempts = AtomicU32::new(0);
         let failed = |error| {
             let open_for = self.breaker().and_then(|breaker| breaker.metrics().open_for);
-            CallError::new(dependency.name, &error, open_for)
+            let failure = CallError::new(dependency.name, &error, attempts.load(Relaxed), open_for);
+            // A retry logs only what it retries, and a fallback may hide the failure from everyone.
+            if !error.kind().is_local() {
+                tracing::warn!("{} {}: {failure}", request.method, request.route);
+            }
+            failure
         };
         let Some(_in_progress) =
             dependency.in_progress.try_enter(dependency.pool.get().settings.max_in_progress)
@@ -180,6 +183,7 @@ impl Client {
         };
         let attempt = || async {
             let began = Instant::now();
+            attempts.fetch_add(1, Relaxed);
             dependency.attempt(request, deadline).await.map(|reply| (reply, began))
         };
         call.run(attempt).await.map_err(failed)

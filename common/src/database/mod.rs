@@ -1,19 +1,25 @@
 //! Postgres, in separate bounded shares for reads, writes and jobs, so that none starves another.
 
+mod connections;
 mod error;
 mod share;
+mod start_up;
 mod tenant_slots;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool};
-use tokio::time::{Instant, timeout};
+use sqlx::ConnectOptions;
+use sqlx::postgres::PgConnectOptions;
+use tokio::time::timeout;
 
+use connections::Retirement;
+pub(crate) use connections::{Connections, Lease};
 pub use error::DbError;
+pub(crate) use error::is_outage_code;
 use share::Pool;
 pub use share::Share;
+pub(crate) use start_up::MIGRATION_TIMEOUT;
 use tenant_slots::TenantSlots;
 
 use crate::config::{ConfigError, Section, TIMEOUTS};
@@ -22,10 +28,6 @@ use crate::in_flight::InFlight;
 use crate::telemetry::Meters;
 
 const HEALTH_TIMEOUT: Duration = Duration::from_millis(800);
-/// sqlx tries a refused connection again at up to a fifth of this, so it also bounds recovery.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// A connection idle for longer is tested before use; testing every one would cost a round trip.
-const TRUSTED_IDLE: Duration = Duration::from_millis(500);
 
 pub(crate) struct DatabaseSettings {
     options: PgConnectOptions,
@@ -38,17 +40,11 @@ pub(crate) struct DatabaseSettings {
 
 impl DatabaseSettings {
     pub(crate) fn read(root: &Section<'_>) -> Result<Self, ConfigError> {
-        let url = root.secret("database.url")?.filter(|url| url.starts_with("postgres"));
-        let options = url.and_then(|url| url.parse::<PgConnectOptions>().ok()).ok_or_else(|| {
-            ConfigError::new(
-                "DATABASE_URL",
-                "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, percent-encoded",
-            )
-        })?;
+        let options = connect_options(root)?;
         let section = root.section("gmap.database");
         let writes = section.within("writes", 16, 1..=1000)?;
         Ok(Self {
-            options: options.disable_statement_logging(),
+            options,
             reads: section.within("reads", 8, 1..=1000)?,
             writes,
             writes_per_tenant: section.within(
@@ -62,6 +58,24 @@ impl DatabaseSettings {
     }
 }
 
+fn connect_options(root: &Section<'_>) -> Result<PgConnectOptions, ConfigError> {
+    let invalid = |problem: String| ConfigError::new("DATABASE_URL", problem);
+    let malformed =
+        || invalid("expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, percent-encoded".to_owned());
+    let url = root.secret("database.url")?.filter(|url| url.starts_with("postgres"));
+    let url = url.and_then(|url| url.parse().ok()).ok_or_else(malformed)?;
+    let options = PgConnectOptions::from_url(&url).map_err(|_| malformed())?;
+    // sqlx would report a missing file as a failure to connect.
+    for (key, file) in url.query_pairs() {
+        if ["sslrootcert", "sslcert", "sslkey"].contains(&&*key) && !file.starts_with("-----") {
+            std::fs::File::open(&*file)
+                .map_err(|error| invalid(format!("cannot read the {key} `{file}`: {error}")))?;
+        }
+    }
+    // PgBouncer refuses a connection that sets `extra_float_digits`, and floats are exact without it.
+    Ok(options.extra_float_digits(None).disable_statement_logging())
+}
+
 #[derive(Clone)]
 pub struct Database {
     options: Arc<PgConnectOptions>,
@@ -70,7 +84,15 @@ pub struct Database {
     jobs: Share,
     tenant_slots: Arc<TenantSlots>,
     /// One connection of its own, so that a busy service is not taken for a broken one.
-    health: PgPool,
+    health: Connections,
+    retirement: Retirement,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Availability {
+    Up,
+    ReadOnly,
+    Down,
 }
 
 /// One share at one moment.
@@ -91,10 +113,11 @@ impl Database {
         meters: &Meters,
         faults: &Faults,
     ) -> Self {
+        let retirement = Retirement::default();
         let share = |name, size, statement_timeout, fault| {
             let pool = Pool {
                 name,
-                connections: pool(&settings.options, size, statement_timeout),
+                connections: Connections::new(&settings.options, size, statement_timeout, &retirement),
                 max_wait: settings.max_wait,
                 statement_timeout,
                 fault,
@@ -114,7 +137,8 @@ impl Database {
             writes: share("writes", settings.writes, request_timeout, Some(faults.switch("database"))),
             jobs: share("jobs", settings.jobs, job_timeout, None),
             tenant_slots: Arc::new(TenantSlots::new(settings.writes_per_tenant)),
-            health: pool(&settings.options, 1, HEALTH_TIMEOUT),
+            health: Connections::new(&settings.options, 1, HEALTH_TIMEOUT, &retirement),
+            retirement,
             options: Arc::new(settings.options),
         };
         let observed = database.clone();
@@ -155,41 +179,36 @@ impl Database {
         &self.jobs
     }
 
-    /// A further pool, for a library that manages its own connections.
-    pub(crate) fn separate_pool(&self, size: u32, statement_timeout: Duration) -> PgPool {
-        pool(&self.options, size, statement_timeout)
+    /// Further connections, which no share counts.
+    pub(crate) fn separate_connections(&self, size: u32, statement_timeout: Duration) -> Connections {
+        Connections::new(&self.options, size, statement_timeout, &self.retirement)
     }
 
-    pub(crate) async fn is_up(&self) -> bool {
-        let ask = async { share::connection_from(&self.health).await?.execute("SELECT 1").await };
-        matches!(timeout(HEALTH_TIMEOUT, ask).await, Ok(Ok(_)))
-    }
-
-    /// A connection with no time limit, for migrations. It waits for as long as Postgres is away.
-    pub(crate) async fn wait_for_connection(&self) -> PgConnection {
-        let mut next_log = Instant::now();
-        loop {
-            let cause = match timeout(CONNECT_TIMEOUT, self.options.connect()).await {
-                Ok(Ok(connection)) => return connection,
-                Ok(Err(error)) => error.to_string(),
-                Err(_) => "no answer".to_owned(),
-            };
-            if Instant::now() >= next_log {
-                tracing::warn!("waiting for Postgres: {cause}");
-                next_log = Instant::now() + Duration::from_secs(5);
+    pub(crate) async fn availability(&self) -> Availability {
+        let ask = async {
+            let mut lease = self.health.lease().await?;
+            let is_read_only = sqlx::query_scalar("SELECT current_setting('transaction_read_only')::bool");
+            if is_read_only.fetch_one(&mut *lease).await? {
+                // The connection is closed, since only a new one can tell that writes are back.
+                return Ok::<_, sqlx::Error>(Availability::ReadOnly);
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            lease.release();
+            Ok(Availability::Up)
+        };
+        match timeout(HEALTH_TIMEOUT, ask).await {
+            Ok(Ok(availability)) => availability,
+            _ => Availability::Down,
         }
     }
 
     pub(crate) fn status(&self) -> [ShareStatus; 3] {
         [&self.reads, &self.writes, &self.jobs].map(|share| {
-            let (pool, idle) = (&share.pool, share.pool.connections.num_idle() as u32);
+            let (pool, idle) = (&share.pool, share.pool.connections.pool.num_idle() as u32);
             ShareStatus {
                 name: pool.name,
-                in_use: pool.connections.size().saturating_sub(idle),
+                in_use: pool.connections.pool.size().saturating_sub(idle),
                 idle,
-                max: pool.connections.options().get_max_connections(),
+                max: pool.connections.pool.options().get_max_connections(),
                 waiting: pool.waiting.count(),
                 refused: pool.refused.get(),
             }
@@ -199,36 +218,7 @@ impl Database {
     /// Says goodbye to Postgres, which otherwise logs each connection as lost.
     pub(crate) async fn close(&self) {
         let pools = [&self.reads, &self.writes, &self.jobs].map(|share| &share.pool.connections);
-        let closing = pools.into_iter().chain([&self.health]).map(PgPool::close);
+        let closing = pools.into_iter().chain([&self.health]).map(|connections| connections.pool.close());
         let _ = timeout(Duration::from_millis(500), futures_util::future::join_all(closing)).await;
     }
-}
-
-fn pool(options: &PgConnectOptions, size: u32, statement_timeout: Duration) -> PgPool {
-    let millis = statement_timeout.as_millis().max(1);
-    PgPoolOptions::new()
-        .max_connections(size)
-        .acquire_timeout(CONNECT_TIMEOUT)
-        .acquire_slow_threshold(Duration::MAX)
-        .idle_timeout(Duration::from_secs(60))
-        .test_before_acquire(false)
-        .before_acquire(|connection, meta| {
-            Box::pin(async move {
-                if meta.idle_for > TRUSTED_IDLE { connection.ping().await.map(|()| true) } else { Ok(true) }
-            })
-        })
-        .after_connect(move |connection, _| {
-            Box::pin(async move {
-                // The second frees the locks of a process that froze in mid-transaction.
-                let limits = format!(
-                    "SET statement_timeout = {millis}; SET idle_in_transaction_session_timeout = {}",
-                    millis.max(10_000)
-                );
-                connection.execute(AssertSqlSafe(limits)).await?;
-                // Ends the query of a connection that was closed. Servers on Windows lack it.
-                let _ = connection.execute("SET client_connection_check_interval = 250").await;
-                Ok(())
-            })
-        })
-        .connect_lazy_with(options.clone())
 }

@@ -5,21 +5,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use sqlx::pool::PoolConnection;
-use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Postgres};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 use tokio::time::{Instant, timeout_at};
 
 use super::DbError;
-use super::error::is_conflict;
+use super::connections::{Connections, Lease};
+use super::error::{is_broken, is_conflict, is_read_only, is_stale_plan};
 use super::tenant_slots::{Slot, TenantSlots};
 use crate::context::Deadline;
 use crate::faults::Switch;
 use crate::in_flight::InFlight;
 use crate::telemetry::Counter;
 
-const CONFLICT_TRIES: u32 = 5;
+const MAX_TRIES: u32 = 5;
 const STALLED_WAIT: Duration = Duration::from_millis(200);
-const IDLE_POLL: Duration = Duration::from_millis(20);
 
 /// A pool of connections. Work on it ends with the current request's or job's deadline.
 #[derive(Clone)]
@@ -30,7 +29,7 @@ pub struct Share {
 
 pub(super) struct Pool {
     pub(super) name: &'static str,
-    pub(super) connections: PgPool,
+    pub(super) connections: Connections,
     pub(super) max_wait: Duration,
     /// Set on each connection.
     pub(super) statement_timeout: Duration,
@@ -43,7 +42,8 @@ pub(super) struct Pool {
 }
 
 impl Share {
-    /// Runs one statement. `work` runs again after a deadlock or a serialization failure.
+    /// Runs one statement. `work` runs again where Postgres has undone it and another try can
+    /// succeed: after a deadlock, a serialization failure, a changed table or a failover.
     pub async fn run<T>(
         &self,
         work: impl AsyncFnOnce(&mut PgConnection) -> sqlx::Result<T> + Clone,
@@ -71,31 +71,42 @@ impl Share {
         }
         // A deadline near the connection's own timeout is not worth two more round trips.
         let usual = (pool.statement_timeout.mul_f64(0.8)..=pool.statement_timeout).contains(&deadline.budget);
-        let attempts = async {
-            let (_slot, connection) = self.acquire().await?;
+        let try_once = async || {
+            let (_slot, mut lease) = self.acquire().await?;
             if let Some(fault) = &pool.fault {
-                fault.apply().await.map_err(|injected| DbError::Unavailable(injected.to_string()))?;
+                fault.apply().await.map_err(|injected| sqlx::Error::Io(std::io::Error::other(injected)))?;
             }
-
-            let mut lease = Lease { connection, clean: false };
-            let mut tries = 1;
-            let result = loop {
-                let timeout = (!usual).then(|| deadline.millis_left());
-                match attempt(&mut lease.connection, atomic, timeout, work.clone()).await {
-                    Err(error) if is_conflict(&error) && tries < CONFLICT_TRIES => {
-                        tokio::time::sleep(Duration::from_millis(fastrand::u64(1..=5 << tries))).await;
-                        tries += 1;
-                    }
-                    result => break result.map_err(DbError::from),
-                }
-            };
-            lease.clean = !matches!(result, Err(DbError::Unavailable(_)));
+            let timeout = (!usual).then(|| deadline.millis_left());
+            let mut result = attempt(&mut lease, atomic, timeout, work.clone()).await;
+            if result.as_ref().is_err_and(is_stale_plan) {
+                // On the same connection, since the others may have the old plan too.
+                lease.clear_cached_statements().await?;
+                result = attempt(&mut lease, atomic, timeout, work.clone()).await;
+            }
+            if !result.as_ref().is_err_and(is_broken) {
+                lease.release();
+            }
             result
         };
-        timeout_at(deadline.at, attempts).await.unwrap_or(Err(DbError::DeadlineExceeded))
+        let tries = async {
+            for tries in 1..MAX_TRIES {
+                match try_once().await {
+                    Err(error) if is_conflict(&error) => {
+                        tokio::time::sleep(Duration::from_millis(fastrand::u64(1..=5 << tries))).await;
+                    }
+                    Err(error) if is_read_only(&error) && pool.connections.retire_all() => {}
+                    result => return result,
+                }
+            }
+            try_once().await
+        };
+        match timeout_at(deadline.at, tries).await {
+            Ok(result) => Ok(result?),
+            Err(_) => Err(DbError::DeadlineExceeded),
+        }
     }
 
-    async fn acquire(&self) -> sqlx::Result<(Option<Slot<'_>>, PoolConnection<Postgres>)> {
+    async fn acquire(&self) -> sqlx::Result<(Option<Slot<'_>>, Lease)> {
         let pool = &*self.pool;
         // While no connection can be had at all, one caller waits in full, and the others only briefly.
         let is_hopeless = pool.is_stalled.load(Relaxed) && pool.waiting.count() > 0;
@@ -106,7 +117,7 @@ impl Share {
                 Some((slots, tenant)) => Some(slots.acquire(tenant).await),
                 None => None,
             };
-            connection_from(&pool.connections).await.map(|connection| (slot, connection))
+            pool.connections.lease().await.map(|lease| (slot, lease))
         };
         let acquired = tokio::time::timeout(wait, acquire).await.unwrap_or(Err(sqlx::Error::PoolTimedOut));
         match &acquired {
@@ -116,47 +127,6 @@ impl Share {
         pool.is_stalled.store(pool.given_out.load(Relaxed) == given_before, Relaxed);
         acquired
     }
-}
-
-/// Waits for as long as the caller lets it.
-pub(super) async fn connection_from(pool: &PgPool) -> sqlx::Result<PoolConnection<Postgres>> {
-    loop {
-        let acquired = if has_room(pool) {
-            // It may connect, which must outlast this caller: were each slow connect given up
-            // with its caller, a busy pool would never fill.
-            let opening = tokio::spawn(pool.acquire());
-            tokio::select! {
-                opened = opening => opened.unwrap_or(Err(sqlx::Error::PoolClosed)),
-                freed = freed_connection(pool) => freed,
-            }
-        } else {
-            pool.acquire().await
-        };
-        if !matches!(acquired, Err(sqlx::Error::PoolTimedOut)) {
-            return acquired;
-        }
-    }
-}
-
-/// In a burst, one comes free long before a new one is open.
-async fn freed_connection(pool: &PgPool) -> sqlx::Result<PoolConnection<Postgres>> {
-    loop {
-        tokio::time::sleep(IDLE_POLL).await;
-        if !has_room(pool) {
-            return pool.acquire().await;
-        }
-        // `acquire` would open yet another if someone else took the idle one first.
-        // `try_acquire` never does, but it also skips the pool's test of the connection.
-        if let Some(mut connection) = pool.try_acquire()
-            && connection.ping().await.is_ok()
-        {
-            return Ok(connection);
-        }
-    }
-}
-
-fn has_room(pool: &PgPool) -> bool {
-    pool.size() < pool.options().get_max_connections()
 }
 
 async fn attempt<T>(
@@ -177,19 +147,4 @@ async fn attempt<T>(
     let result = work(&mut *connection).await;
     connection.execute(if result.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
     result
-}
-
-/// A connection whose work was cancelled may be in a transaction or in mid-statement. It is closed
-/// rather than returned to the pool, and Postgres rolls back.
-struct Lease {
-    connection: PoolConnection<Postgres>,
-    clean: bool,
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        if !self.clean {
-            self.connection.close_on_drop();
-        }
-    }
 }

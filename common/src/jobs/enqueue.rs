@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::PgConnection;
 
-use super::Job;
+use super::job::Job;
 use crate::telemetry::traces;
 
 pub const MAX_PAYLOAD_BYTES: usize = 8 << 20;
@@ -51,7 +51,7 @@ impl Enqueue {
     /// At most one job of this type and key waits at a time: a second gives it its payload. A job
     /// that is running does not count, since it may have read the world as it was before.
     pub fn key(self, key: &str) -> Self {
-        Self { key: Some(format!("{}:{key}", self.name)), ..self }
+        Self { key: Some(full_key(&self.name, key)), ..self }
     }
 
     pub async fn on(self, connection: &mut PgConnection) -> sqlx::Result<()> {
@@ -61,6 +61,20 @@ impl Enqueue {
         let key = self.key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
         add(connection, &self.name, &key, &envelope, self.delay).await
     }
+}
+
+pub(super) fn full_key(name: &str, key: &str) -> String {
+    format!("{name}:{key}")
+}
+
+/// Whether a job with this key waits. The answer holds until the transaction ends.
+pub(super) async fn is_waiting(db: &mut PgConnection, key: &str) -> sqlx::Result<bool> {
+    // The lock that `add_job` takes.
+    sqlx::query("SELECT pg_advisory_xact_lock(hashtext($1))").bind(key).execute(&mut *db).await?;
+    sqlx::query_scalar("SELECT EXISTS (SELECT FROM graphile_worker.jobs WHERE key = $1)")
+        .bind(key)
+        .fetch_one(db)
+        .await
 }
 
 pub(super) async fn add(

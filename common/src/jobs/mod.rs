@@ -4,93 +4,53 @@
 //! least once, and after a crash maybe twice, so the function must be safe to repeat.
 
 mod enqueue;
+mod job;
+mod progress;
+mod queue;
 mod runner;
 mod schedule;
 mod scheduler;
+mod settings;
 mod status;
+mod tidy;
 mod worker;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
-use sqlx::{PgConnection, PgPool};
 
 pub use enqueue::{Enqueue, MAX_PAYLOAD_BYTES};
-use runner::Handler;
+pub use job::{Durability, Job, JobResult, Outcome};
+use progress::Progress;
+use queue::Queue;
+use runner::{Handler, Handlers, Runner};
 pub use schedule::Schedule;
-pub(crate) use status::{Queue, Status};
+use scheduler::Schedules;
+pub(crate) use settings::JobSettings;
+pub(crate) use status::{Backlog, Status};
 
-use crate::config::{Config, ConfigError, Live, Section, TIMEOUTS};
-use crate::database::{Database, DbError};
+use crate::config::{Config, ConfigError, Live};
+use crate::database::{Connections, Database, MIGRATION_TIMEOUT};
 use crate::tasks::{TaskError, Tasks};
 use crate::telemetry::Meters;
 
-/// A job's payload. Queued payloads outlive releases: a field that is removed is ignored, and one
-/// that is added needs `#[serde(default)]`.
-pub trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
-    /// Stored with each job, so it must not change.
-    const NAME: &'static str;
-    const DURABILITY: Durability;
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Durability {
-    /// A few attempts, and then a dead letter that expires.
-    Transient,
-    /// Retried for ever.
-    Journal,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
-    Done,
-    /// Not now. It is no failure, and holds no worker meanwhile.
-    RetryIn(Duration),
-}
-
-pub type JobResult = anyhow::Result<Outcome>;
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct JobSettings {
-    pub(crate) timeout: Duration,
-    concurrency: usize,
-    attempts: u32,
-    backoff: Duration,
-    max_backoff: Duration,
-    keep_dead_letters: Duration,
-}
-
-impl JobSettings {
-    pub(crate) fn read(root: &Section<'_>) -> Result<Self, ConfigError> {
-        let section = root.section("gmap.jobs");
-        Ok(Self {
-            timeout: section.within("timeout", Duration::from_secs(60), TIMEOUTS)?,
-            concurrency: section.within("concurrency", 4, 1..=256)?,
-            attempts: section.within("attempts", 3, 1..=1000)?,
-            backoff: section.within("backoff", Duration::from_secs(1), TIMEOUTS)?,
-            max_backoff: section.within("maxBackoff", Duration::from_secs(30), TIMEOUTS)?,
-            keep_dead_letters: section.get("keepDeadLetters", Duration::from_secs(7 * 24 * 3600))?,
-        })
-    }
-}
+/// For each statement of the queue's own.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Jobs {
     settings: JobSettings,
     config: Config,
     database: Database,
-    /// For the queue's own bookkeeping, which handlers must not be able to starve.
-    queue_pool: PgPool,
+    queue_connections: Connections,
     meters: Meters,
-    handlers: BTreeMap<&'static str, Arc<Handler>>,
-    schedules: BTreeMap<&'static str, (Schedule, Value)>,
+    handlers: Handlers,
+    schedules: Schedules,
+    progress: Arc<Progress>,
     /// As last counted, for the meters.
-    queues: Live<Vec<Queue>>,
+    backlogs: Live<Vec<Backlog>>,
 }
 
 impl Jobs {
@@ -99,11 +59,12 @@ impl Jobs {
             settings,
             config: config.clone(),
             database: database.clone(),
-            queue_pool: database.separate_pool(4, Duration::from_secs(30)),
+            queue_connections: database.separate_connections(4, QUEUE_TIMEOUT),
             meters: meters.clone(),
-            handlers: BTreeMap::new(),
-            schedules: BTreeMap::new(),
-            queues: Live::new(Vec::new()),
+            handlers: Handlers::new(),
+            schedules: Schedules::default(),
+            progress: Arc::new(Progress::new(settings.timeout)),
+            backlogs: Live::new(Vec::new()),
         }
     }
 
@@ -123,39 +84,63 @@ impl Jobs {
         let key = format!("gmap.jobs.schedules.{}", J::NAME);
         let payload = serde_json::to_value(job).map_err(|error| ConfigError::new(&key, error.to_string()))?;
         let schedule = self.config.fixed(move |root| Schedule::read(&root.section(&key), &default))?;
-        self.schedules.extend(schedule.map(|schedule| (J::NAME, (schedule, payload))));
+        self.schedules.0.extend(schedule.map(|schedule| (J::NAME, (schedule, payload))));
         Ok(())
     }
 
-    pub(crate) async fn migrate(&self, connection: &mut PgConnection) -> Result<(), TaskError> {
+    pub(crate) async fn migrate(&self) -> Result<(), TaskError> {
         let mut migrator = sqlx::migrate!();
-        migrator.set_ignore_missing(true).set_locking(false).create_schema("gmap_jobs");
+        migrator.create_schema("gmap_jobs");
         migrator.dangerous_set_table_name("gmap_jobs.migrations");
-        migrator.run_direct(None, connection, false).await?;
-        let queue = graphile_worker::WorkerUtils::new(self.queue_pool.clone(), "graphile_worker");
-        match queue.migrate().await {
-            Ok(()) => Ok(()),
-            Err(error) => Err(self.blame(&error.to_string()).await),
-        }
+        self.database.migrate(migrator).await?;
+
+        let connections = self.database.separate_connections(2, MIGRATION_TIMEOUT);
+        let queue = Queue::new(&connections, MIGRATION_TIMEOUT);
+        let driver = graphile_worker::Database::new(queue.clone());
+        let utils = graphile_worker::WorkerUtils::new(driver, "graphile_worker");
+        utils.migrate().await.map_err(|error| queue.task_error(error))
     }
 
     pub(crate) fn start(&self, tasks: &Tasks, works: bool) {
         let jobs = self.clone();
         tasks.spawn("job-counts", move || jobs.clone().keep_counting());
-        let queues = self.queues.clone();
-        self.meters.observe(move |samples| queues.get().iter().for_each(|queue| queue.observe(samples)));
+        let backlogs = self.backlogs.clone();
+        self.meters
+            .observe(move |samples| backlogs.get().iter().for_each(|backlog| backlog.observe(samples)));
         if works {
             let (jobs, ready) = (self.clone(), tasks.ready.clone());
-            tasks.spawn_graceful("worker", move |stopping| jobs.clone().work(ready.clone(), stopping));
+            tasks.spawn_graceful("worker", move |stopping| {
+                let work = worker::work(jobs.runner(), jobs.schedules.clone(), stopping.clone());
+                let ready = ready.clone();
+                async move {
+                    match stopping.run_until_cancelled(ready.cancelled()).await {
+                        Some(()) => work.await,
+                        None => Ok(()),
+                    }
+                }
+            });
         }
     }
 
-    /// graphile_worker's errors do not say whether Postgres is away, so this asks.
-    async fn blame(&self, error: &str) -> TaskError {
-        if self.database.is_up().await {
-            TaskError::Fault(error.to_owned())
-        } else {
-            DbError::Unavailable(error.to_owned()).into()
+    /// Why this process's worker counts as stalled, if it does.
+    pub(crate) fn stall(&self) -> Option<String> {
+        let backlogs = self.backlogs.get();
+        let waits = backlogs.iter().filter(|backlog| backlog.known).map(|backlog| backlog.oldest_age_seconds);
+        let longest_wait = Duration::try_from_secs_f64(waits.fold(0.0, f64::max));
+        self.progress.stall(longest_wait.unwrap_or_default())
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) async fn run_inline(&self, rounds: usize) -> anyhow::Result<()> {
+        worker::run_inline(self.runner(), rounds).await
+    }
+
+    fn runner(&self) -> Runner {
+        Runner {
+            settings: self.settings,
+            handlers: self.handlers.clone(),
+            queue: Queue::new(&self.queue_connections, QUEUE_TIMEOUT),
+            progress: Arc::clone(&self.progress),
         }
     }
 }

@@ -52,6 +52,17 @@ impl Schedule {
         }
     }
 
+    /// Whether `next_run` is later than this schedule could have made it, unless the clock went
+    /// back. A cron schedule may be one tick ahead, so that a small step back repeats no tick.
+    pub(super) fn is_too_far_off(&self, next_run: DateTime<Utc>, now: DateTime<Utc>, has_run: bool) -> bool {
+        let latest = match self {
+            Self::Cron(_) => self.next(now, now).and_then(|next| self.next(next, next)),
+            Self::FixedRate { rate, .. } if has_run => Some(now + *rate),
+            Self::FixedRate { rate, initial_delay } => Some(now + *rate.max(initial_delay)),
+        };
+        latest.is_some_and(|latest| next_run > latest)
+    }
+
     /// The tick after the one that was `due`. Ticks missed while no worker ran are not made up for.
     pub(super) fn next(&self, due: DateTime<Utc>, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
         match self {
@@ -127,6 +138,14 @@ mod tests {
         assert!(parse("*/10 * * * * *").unwrap_err().contains("must be 0"));
         assert!(parse("0 0 30 2 *").unwrap_err().contains("never"));
         assert!(parse("soon").unwrap_err().contains("five or six"));
+    }
+
+    #[test]
+    fn a_small_step_back_of_the_clock_repeats_no_cron_tick() {
+        let daily = Schedule::cron("0 8 * * *");
+        let next_run = at("2030-01-05T08:00:00Z");
+        assert!(!daily.is_too_far_off(next_run, at("2030-01-04T07:59:00Z"), true));
+        assert!(daily.is_too_far_off(next_run, at("2030-01-03T07:59:00Z"), true));
     }
 
     #[test]

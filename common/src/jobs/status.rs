@@ -16,7 +16,7 @@ const COUNT_EVERY: Duration = Duration::from_secs(2);
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Status {
-    pub(crate) queues: Vec<Queue>,
+    pub(crate) queues: Vec<Backlog>,
     pub(crate) schedules: Vec<StoredSchedule>,
     /// The newest 100.
     dead_letters: Vec<DeadLetter>,
@@ -25,7 +25,7 @@ pub(crate) struct Status {
 /// The jobs of one type.
 #[derive(Serialize, FromRow)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Queue {
+pub(crate) struct Backlog {
     pub(crate) job: String,
     /// Jobs of a type that this release does not know stay queued for one that does.
     pub(crate) known: bool,
@@ -57,7 +57,7 @@ struct DeadLetter {
     expires_at: Option<DateTime<Utc>>,
 }
 
-impl Queue {
+impl Backlog {
     pub(super) fn observe(&self, samples: &mut Samples) {
         let tags = [("task", self.job.as_str())];
         samples.gauge("gmap.jobs.depth", "Jobs in the queue", &tags, self.depth as f64);
@@ -76,16 +76,16 @@ impl Jobs {
     pub(super) async fn keep_counting(self) -> Result<(), TaskError> {
         loop {
             match self.count().await {
-                Ok(queues) => self.queues.set(queues),
+                Ok(queues) => self.backlogs.set(queues),
                 Err(error @ DbError::Failed(_)) => return Err(error.into()),
                 // No figure is better than an old one to scale on.
-                Err(_) => self.queues.set(Vec::new()),
+                Err(_) => self.backlogs.set(Vec::new()),
             }
             tokio::time::sleep(COUNT_EVERY).await;
         }
     }
 
-    async fn count(&self) -> Result<Vec<Queue>, DbError> {
+    async fn count(&self) -> Result<Vec<Backlog>, DbError> {
         const COUNTS: &str = "
             WITH queued AS (
                 SELECT task_identifier AS job, count(*) AS depth,
@@ -108,7 +108,7 @@ impl Jobs {
         const DEAD_LETTERS: &str = "
             SELECT id, job, error, left(payload::text, 200) AS payload_start, died_at, expires_at
             FROM gmap_jobs.dead_letters ORDER BY id DESC LIMIT 100";
-        let (share, names): (_, Vec<_>) = (self.database.jobs(), self.schedules.keys().copied().collect());
+        let (share, names): (_, Vec<_>) = (self.database.jobs(), self.schedules.names());
         Ok(Status {
             queues: self.count().await?,
             schedules: share

@@ -1,6 +1,6 @@
 //! Reads a request's body whole before it counts as in flight, so that slow senders shed nobody.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
@@ -8,12 +8,10 @@ use axum::http::{StatusCode, header};
 use http_body_util::BodyExt;
 
 use super::Server;
+use super::read_budget::Account;
 use crate::{ApiError, ApiResult};
 
-const MAX_BYTES: usize = 1 << 20;
-/// Only so many bodies past this size are read at once, which bounds their memory.
-const LARGE_BYTES: usize = 64 * 1024;
-const MAX_LARGE_BODIES: usize = 128;
+pub(super) const MAX_BYTES: usize = 1 << 20;
 /// A client that is still sending would see a reset rather than the 413, so this much is read first.
 const MAX_DISCARDED_BYTES: usize = 32 << 20;
 
@@ -27,30 +25,23 @@ pub(super) async fn buffer(server: &Server, request: Request) -> ApiResult<Reque
     }
     let too_slow =
         |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "request-timeout", "body: it did not arrive in time");
-    let bytes = tokio::time::timeout(server.settings.slow_client_timeout, read(server, body))
-        .await
-        .map_err(too_slow)??;
+    let bytes =
+        tokio::time::timeout(server.settings.slow_client_timeout, read(body)).await.map_err(too_slow)??;
+    if let Some(account) = head.extensions.get::<Arc<Account>>() {
+        account.note_arrival();
+    }
     Ok(Request::from_parts(head, bytes.into()))
 }
 
-async fn read(server: &Server, mut body: Body) -> ApiResult<Vec<u8>> {
-    let (mut bytes, mut length, mut large) = (Vec::new(), 0, None);
+async fn read(mut body: Body) -> ApiResult<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut length = 0;
     while length <= MAX_DISCARDED_BYTES
         && let Some(frame) = body.frame().await
     {
         let frame = frame.map_err(|_| ApiError::invalid("body: it was cut short or is badly framed"))?;
         let Some(data) = frame.data_ref() else { continue };
         length += data.len();
-        if length > LARGE_BYTES && large.is_none() {
-            let busy = || {
-                ApiError::unavailable(
-                    "overloaded",
-                    "too many large bodies are arriving",
-                    Duration::from_secs(1),
-                )
-            };
-            large = Some(server.large_bodies.try_enter(MAX_LARGE_BODIES).ok_or_else(busy)?);
-        }
         if length <= MAX_BYTES {
             bytes.extend_from_slice(data);
         }

@@ -17,7 +17,7 @@ pub(super) async fn admit(State(server): State<Server>, request: Request, next: 
     let uri = request.extensions().get::<OriginalUri>().map_or(request.uri(), |original| original).clone();
     let response = guarded(&server, request, next).await.into_response();
     let (status, millis) = (response.status().as_u16(), began.elapsed().as_millis());
-    tracing::info!(target: "access", "{method} {} answered {status} in {millis}ms", uri.path());
+    tracing::info!(target: "access", "{method} {:.500} answered {status} in {millis}ms", uri.path());
     response
 }
 

@@ -12,6 +12,7 @@ mod edge;
 mod guard;
 mod large_answers;
 pub(crate) mod openapi;
+mod read_budget;
 mod settings;
 mod shedding;
 mod throttle;
@@ -34,7 +35,6 @@ pub use throttle::Throttle;
 
 use crate::config::{ConfigError, Property};
 use crate::faults::Switch;
-use crate::in_flight::InFlight;
 use crate::tasks::Tasks;
 use crate::telemetry::Calls;
 use crate::{ApiError, App};
@@ -49,7 +49,6 @@ pub(crate) struct Shared {
     throttle: Throttle,
     fault: Switch,
     tasks: Tasks,
-    large_bodies: InFlight,
     large_answers: LargeAnswers,
 }
 
@@ -70,7 +69,6 @@ impl Server {
             throttle: app.throttle.clone(),
             fault: app.faults.switch("api"),
             tasks: app.tasks.clone(),
-            large_bodies: InFlight::default(),
             large_answers: LargeAnswers::new(),
         })))
     }

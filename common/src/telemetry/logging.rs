@@ -13,6 +13,8 @@ use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, Registry, fmt, reload};
 
+use super::output::{Output, briefly};
+use super::repeats::{Repeats, SUM_UP_EVERY};
 use super::{Reading, SPANS, Samples, traces};
 use crate::config::{Config, ConfigError, Section};
 
@@ -24,6 +26,7 @@ const LEVELS: [Level; 5] = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG
 pub(crate) type Levels = BTreeMap<String, LevelFilter>;
 
 static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+static LOG: OnceLock<(Output, Repeats)> = OnceLock::new();
 static IN_EFFECT: Mutex<Levels> = Mutex::new(Levels::new());
 static LINES: [AtomicU64; 5] = [const { AtomicU64::new(0) }; 5];
 
@@ -61,9 +64,13 @@ pub(crate) fn init(LogSettings { json, levels }: LogSettings, service: &'static 
         return Ok(());
     }
     *IN_EFFECT.lock() = levels;
-    let text =
-        (!json).then(|| fmt::layer().compact().with_target(false).with_ansi(std::io::stdout().is_terminal()));
-    let json = json.then(|| fmt::layer().json().flatten_event(true).with_current_span(false));
+    let (output, repeats) = LOG.get_or_init(|| (Output::start(), Repeats::default()));
+    let lines = fmt::layer().with_writer(output.writer());
+    let lines = if json {
+        lines.json().flatten_event(true).with_current_span(false).boxed()
+    } else {
+        lines.compact().with_target(false).with_ansi(std::io::stdout().is_terminal()).boxed()
+    };
     let spans = traces::init(service)?.map(|tracer| {
         let ours =
             Targets::new().with_target(SPANS, Level::TRACE).with_target("gmap_resilience", Level::INFO);
@@ -73,19 +80,58 @@ pub(crate) fn init(LogSettings { json, levels }: LogSettings, service: &'static 
             .with_threads(false)
             .with_filter(ours)
     });
-    Ok(tracing_subscriber::registry()
+    tracing_subscriber::registry()
         .with(filter)
-        .with(text)
-        .with(json)
+        .with(lines.with_filter(repeats.clone()))
         .with(spans)
         .with(LineCounter)
-        .try_init()?)
+        .try_init()?;
+    traces::warn_of_ignored_variables();
+    std::thread::spawn(|| keep_summing_up(output, repeats));
+    Ok(())
+}
+
+/// Sends panics to the log, since standard error could stall a thread that serves requests.
+pub(crate) fn log_panics() {
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| match LOG.get() {
+        Some(_) => tracing::error!("{panic}"),
+        None => usual(panic),
+    }));
+}
+
+fn keep_summing_up(output: &Output, repeats: &Repeats) {
+    let mut told = 0;
+    loop {
+        std::thread::sleep(SUM_UP_EVERY);
+        repeats.sum_up();
+        let dropped = output.dropped();
+        if dropped > told {
+            tracing::warn!("{dropped} log lines were dropped so far, since standard output was not read");
+            told = dropped;
+        }
+    }
+}
+
+/// Writes out the log, and then `last_words` to standard error, unless nobody reads them.
+pub(crate) fn finish(last_words: Option<String>) {
+    if let Some((output, repeats)) = LOG.get() {
+        repeats.sum_up();
+        output.finish();
+    }
+    if let Some(last_words) = last_words {
+        briefly(move || eprintln!("{last_words}"));
+    }
 }
 
 fn read_levels(root: &Section<'_>) -> Result<Levels, ConfigError> {
     // The job library would log whole payloads, and Postgres's notices are chatter.
-    let defaults =
-        [(ROOT, LevelFilter::INFO), ("graphile_worker", LevelFilter::OFF), ("sqlx", LevelFilter::WARN)];
+    let defaults = [
+        (ROOT, LevelFilter::INFO),
+        ("graphile_worker", LevelFilter::OFF),
+        ("opentelemetry", LevelFilter::WARN),
+        ("sqlx", LevelFilter::WARN),
+    ];
     let mut levels: Levels = defaults.map(|(name, level)| (name.to_owned(), level)).into();
     for (name, entry) in root.section("logging.level").leaves() {
         let known =
@@ -157,6 +203,8 @@ impl<S: Subscriber> Layer<S> for LineCounter {
 }
 
 pub(crate) fn observe(samples: &mut Samples) {
+    let dropped = LOG.get().map_or(0, |(output, _)| output.dropped());
+    samples.push("logs.dropped", "Log lines that nobody read in time", &[], Reading::Counter(dropped));
     for (level, lines) in LEVELS.iter().zip(&LINES) {
         samples.push(
             "logs",

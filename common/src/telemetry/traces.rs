@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanContext, TraceContextExt, TraceFlags, TraceState, TracerProvider};
+use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector};
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -18,23 +20,49 @@ static PROVIDER: OnceLock<SdkTracerProvider> = OnceLock::new();
 
 /// The tracer, if an OTLP endpoint is set and tracing is not turned off.
 pub(super) fn init(service: &'static str) -> anyhow::Result<Option<SdkTracer>> {
-    let variable = |name: &str| std::env::var(name).unwrap_or_default().to_lowercase();
-    let has_endpoint = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
-        .iter()
-        .any(|name| !variable(name).is_empty());
+    let has_endpoint = !exporter_variable("ENDPOINT").is_empty();
     if !has_endpoint || variable("OTEL_SDK_DISABLED") == "true" || variable("OTEL_TRACES_EXPORTER") == "none"
     {
         return Ok(None);
     }
     crate::client::install_tls();
     let mut resource = Resource::builder();
-    if variable("OTEL_SERVICE_NAME").is_empty() {
+    let is_named = EnvResourceDetector::new().detect().get(&"service.name".into()).is_some();
+    if !is_named && variable("OTEL_SERVICE_NAME").is_empty() {
         resource = resource.with_service_name(service);
     }
-    let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build()?;
+    // The library would choose JSON wherever it can, but the specification's default is protobuf.
+    let protocol = match exporter_variable("PROTOCOL").as_str() {
+        "http/json" => Protocol::HttpJson,
+        _ => Protocol::HttpBinary,
+    };
+    let exporter = SpanExporter::builder().with_http().with_protocol(protocol).build()?;
     let provider =
         SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build();
     Ok(Some(PROVIDER.get_or_init(|| provider).tracer("gmap")))
+}
+
+/// For when the log is set up, which the exporter has to be before.
+pub(super) fn warn_of_ignored_variables() {
+    let choices = [("PROTOCOL", ["http/protobuf", "http/json"]), ("COMPRESSION", ["none", "gzip"])];
+    for (name, [default, other]) in choices {
+        let value = exporter_variable(name);
+        if PROVIDER.get().is_some() && !["", default, other].contains(&value.as_str()) {
+            tracing::warn!(
+                "OTEL_EXPORTER_OTLP_{name} takes {default} or {other}, not {value:?}; using {default}"
+            );
+        }
+    }
+}
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_default().to_lowercase()
+}
+
+/// The variable for traces, or else the one for all signals.
+fn exporter_variable(name: &str) -> String {
+    let for_traces = variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"));
+    if for_traces.is_empty() { variable(&format!("OTEL_EXPORTER_OTLP_{name}")) } else { for_traces }
 }
 
 /// Sends the spans that are still queued.

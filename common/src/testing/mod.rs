@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use gmap_postgres::Postgres;
 use parking_lot::Mutex;
+use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 use tempfile::{NamedTempFile, TempDir};
 use tokio::time::Instant;
@@ -75,6 +76,11 @@ impl TestDatabase {
         let mut connection = PgConnection::connect(&admin).await.unwrap();
         connection.execute(AssertSqlSafe(format!("CREATE DATABASE {name}"))).await.unwrap();
         Self { url, server }
+    }
+
+    /// Its name on the server.
+    pub fn name(&self) -> String {
+        self.url.parse::<PgConnectOptions>().unwrap().get_database().unwrap().to_owned()
     }
 
     pub async fn connect(&self) -> PgConnection {

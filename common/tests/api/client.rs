@@ -84,12 +84,12 @@ async fn a_reply_that_is_late_too_large_or_elsewhere_is_a_failure() {
     other.always(format!("[{}0]", "0,".repeat(500)));
     assert!(reason().await.contains("too large"));
     other.always(axum::response::Redirect::temporary("/elsewhere"));
-    assert!(reason().await.contains("307"));
+    assert!(service.get("/other/x").await.assert_problem(503, "unusable-answer").contains("307"));
     assert_eq!(other.calls(), 2);
 
     service.refresh(&format!("gmap.other: {{ url: {}, readTimeout: 50ms }}", other.url)).await.assert(200);
     other.hang();
-    assert_eq!(reason().await, "other is unavailable: retries ran out (no answer in time)");
+    assert_eq!(reason().await, "other is unavailable: no answer in time");
     assert!(
         service.get("/actuator/timelimiterevents/sample/timeout").await.body["timeLimiterEvents"][0]
             .is_null()
@@ -172,4 +172,16 @@ async fn only_the_services_own_deadline_marks_the_breaker() {
     assert_eq!(breaker(&service).await["bufferedCalls"], 0);
     service.get("/other/x").await.assert(503);
     assert_eq!(breaker(&service).await["failedCalls"], 1);
+}
+
+#[tokio::test]
+async fn a_busy_connection_is_given_up_at_its_greatest_age() {
+    let (service, other) = start_with_stub("gmap.other: { maxConnectionAge: 1s, idleTimeout: 1h }").await;
+    service.get("/other/x").await.assert(200);
+    let first = other.seen()[0].peer;
+    until("calls go over another connection", async || {
+        service.get("/other/x").await.assert(200);
+        other.seen().iter().rev().take(20).all(|call| call.peer != first)
+    })
+    .await;
 }

@@ -185,3 +185,12 @@ async fn a_caller_that_loses_the_race_for_a_freed_connection_takes_a_later_one()
     };
     while_frozen(&service, POSTMASTER, join_all((0..12).map(caller)).map(drop)).await;
 }
+
+#[tokio::test]
+async fn a_statement_in_a_transaction_outlives_a_change_of_its_table() {
+    let service = start("gmap.database.writes: 1").await;
+    service.database.execute("CREATE TABLE things (n int)").await;
+    service.get("/prepared").await.assert(200);
+    service.database.execute("ALTER TABLE things ADD COLUMN note text").await;
+    service.get("/prepared").await.assert(200);
+}

@@ -73,6 +73,10 @@ const WITH_JOBS: Service = Service {
         app.jobs().register(database.clone(), |database, Journal(step)| run_step(database, step));
         app.jobs().register(database, |database, Transient(step)| run_step(database, step));
         app.jobs().schedule(&Transient(named("tick")), Schedule::cron("-"))?;
+        app.jobs().schedule(
+            &Journal(Step { fails_until_run: i64::MAX, ..named("hopeless") }),
+            Schedule::cron("-"),
+        )?;
         Ok(Default::default())
     },
     ..SAMPLE
@@ -310,4 +314,31 @@ async fn a_job_that_is_unlocked_while_it_runs_is_not_lost() {
     enqueue(&service, Enqueue::new(&Journal(Step { waits_until_run: 3, ..named("swept") })).key("one")).await;
     service.run_jobs(10).await;
     assert_eq!(runs(&service, "swept").await, 3);
+}
+
+#[tokio::test]
+async fn a_schedule_whose_job_keeps_failing_keeps_one_row() {
+    let yaml = "gmap.jobs: { backoff: 1h, maxBackoff: 1h, schedules.journal.fixedRate: 1h }";
+    let service = start_on(TestDatabase::new().await, yaml).await;
+    let count = async |what: &str| service.database.number(&format!("SELECT count(*) FROM {what}")).await;
+    until("it waits to be retried", async || count("graphile_worker.jobs WHERE run_at > now()").await == 1)
+        .await;
+    for _ in 0..3 {
+        service.database.execute("UPDATE gmap_jobs.schedules SET next_run = now()").await;
+        until("it has ticked", async || count("gmap_jobs.schedules WHERE next_run > now()").await == 1).await;
+    }
+    assert_eq!(count("graphile_worker.jobs WHERE run_at > now() + '1m'").await, 1);
+    assert_eq!(runs(&service, "hopeless").await, 1);
+}
+
+#[tokio::test]
+async fn a_schedule_goes_on_after_the_clock_is_set_back() {
+    let service = start_on(TestDatabase::new().await, "gmap.jobs.schedules.transient.fixedRate: 1s").await;
+    until("it has ticked", async || runs(&service, "tick").await > 0).await;
+    service
+        .database
+        .execute("UPDATE gmap_jobs.schedules SET next_run = next_run + '1d', last_run = last_run + '1d'")
+        .await;
+    let before = runs(&service, "tick").await;
+    until("it ticks again", async || runs(&service, "tick").await > before + 2).await;
 }

@@ -53,6 +53,7 @@ fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
             get(async |State(parts): State<Parts>, Path(id): Path<String>| parts.throttle.check_tenant(&id)),
         )
         .route("/other/{step}", any(call_other))
+        .route("/prepared", get(select_all_things))
         .route("/sql", post(run_sql));
     Ok(routes.with_state(parts))
 }
@@ -88,6 +89,12 @@ async fn run_sql(State(Parts { database, .. }): State<Parts>, Json(sql): Json<Sq
             db.execute(AssertSqlSafe(sql.text.clone())).await.map(drop)
         })
         .await?)
+}
+
+async fn select_all_things(State(parts): State<Parts>) -> ApiResult<()> {
+    let select = async |db: &mut PgConnection| sqlx::query("SELECT * FROM things").execute(db).await;
+    parts.database.writes("acme").transaction(select).await?;
+    Ok(())
 }
 
 pub(crate) fn sql(service: &TestService, share: &str, text: &str) -> Call {

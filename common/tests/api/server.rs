@@ -200,3 +200,46 @@ async fn a_slow_body_does_not_use_up_the_deadline() {
     assert!(read_until_closed(socket).await.starts_with("HTTP/1.1 200"));
     assert_eq!(other.calls(), 1);
 }
+
+#[tokio::test]
+async fn a_head_of_over_64_kib_gets_431() {
+    let service = start("").await;
+    for (bytes, status) in [(65_000, "200"), (66_000, "431"), (114_000, "431"), (3_000_000, "431")] {
+        let head = format!("GET /things HTTP/1.1\r\nhost: x\r\nx: {}\r\n\r\n", "x".repeat(bytes));
+        let answer = read_until_closed(open(&service, &head).await).await;
+        assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{bytes}: {answer}");
+    }
+}
+
+#[tokio::test]
+async fn heads_and_bodies_that_are_being_read_share_one_budget() {
+    let service = start("gmap.server.slowClientTimeout: 1h").await;
+    let padding = " ".repeat(1_000_000);
+    let unfinished = format!("POST /things HTTP/1.1\r\nhost: x\r\ncontent-length: 1000001\r\n\r\n{padding}");
+    let large_head = format!("GET /things HTTP/1.1\r\nx: {}", "x".repeat(60_000));
+    let mut held = Vec::new();
+    // 32 of the first fill the 32 MiB but for what 9 of the second take.
+    for (request, count) in [(&unfinished, 32), (&large_head, 40)] {
+        for _ in 0..count {
+            held.push(open(&service, request).await);
+        }
+    }
+    let refusals = held.iter_mut().map(|socket| {
+        Box::pin(async {
+            let mut answer = String::new();
+            socket.read_to_string(&mut answer).await.map(|_| answer)
+        })
+    });
+    let refusal =
+        tokio::time::timeout(std::time::Duration::from_secs(60), futures_util::future::select_all(refusals));
+    let answer = refusal.await.unwrap().0.unwrap();
+    assert!(answer.starts_with("HTTP/1.1 503") && answer.contains("problem:overloaded"), "{answer}");
+    service.post("/things", json!({})).await.assert(200);
+
+    drop(held);
+    let large = json!({ "padding": padding });
+    until("there is room again", async || service.post("/things", large.clone()).await.status == 200).await;
+    for _ in 0..40 {
+        service.post("/things", large.clone()).await.assert(200);
+    }
+}

@@ -5,8 +5,8 @@ use utoipa::ToSchema;
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(example = json!({
-    "tenantId": "globex",
-    "organizationName": "Globex",
+    "tenantId": "acme",
+    "organizationName": "Acme",
     "realm": "eu",
     "tenantConfig": "",
     "locked": false,
@@ -22,7 +22,7 @@ pub(super) struct NewTenant {
 /// Changes the fields that it names; `null` clears one.
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-#[schema(example = json!({ "tenantId": "globex", "organizationName": "Globex Corporation" }))]
+#[schema(example = json!({ "tenantId": "acme", "organizationName": "Acme Corporation" }))]
 pub(super) struct TenantUpdate {
     pub(super) tenant_id: Key,
     #[serde(default, deserialize_with = "named")]

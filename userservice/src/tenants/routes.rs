@@ -72,7 +72,7 @@ async fn list_tenants(
 ///
 /// This is what bidservice calls. It is not throttled, and is shed last.
 #[utoipa::path(get, path = "/tenant/{tenantId}", tag = "tenants",
-    params(("tenantId" = Key, Path, example = "globex")),
+    params(("tenantId" = Key, Path, example = "acme")),
     responses(
     (status = 200, description = "The tenant", body = Tenant),
     (status = 404, description = "No such tenant"),
@@ -84,7 +84,7 @@ async fn find_tenant(State(app): State<AppState>, Path(tenant_id): Path<Key>) ->
 
 /// Read a tenant by its tenantId, or else by its numeric id
 #[utoipa::path(get, path = "/user/tenant/{key}", tag = "tenants",
-    params(("key" = Key, Path, example = "globex")),
+    params(("key" = Key, Path, example = "acme")),
     responses(
     (status = 200, description = "The tenant", body = Tenant),
     (status = 404, description = "No such tenant"),
@@ -101,7 +101,7 @@ async fn find_tenant_by_either_id(
 
 /// Delete a tenant that has no users
 #[utoipa::path(delete, path = "/tenant/{tenantId}", tag = "tenants",
-    params(("tenantId" = Key, Path, example = "globex")),
+    params(("tenantId" = Key, Path, example = "acme")),
     responses(
     (status = 204, description = "Deleted"),
     (status = 404, description = "No such tenant"),

@@ -7,11 +7,19 @@ use super::model::{NewTenant, TenantUpdate};
 pub(super) const TENANT_ID_IS_UNIQUE: &str = "tenant_id_is_unique";
 pub(super) const USERS_HAVE_A_TENANT: &str = "users_have_a_tenant";
 
+/// Named one by one, so that a column that a newer release adds changes no statement's result.
+macro_rules! columns {
+    () => {
+        "id, tenant_id, organization_name, realm, tenant_config, locked, version, time_created, time_updated"
+    };
+}
+
 pub(super) async fn insert(db: &mut PgConnection, tenant: &NewTenant) -> Result<Tenant> {
-    sqlx::query_as(
+    sqlx::query_as(concat!(
         "INSERT INTO tenants (tenant_id, organization_name, realm, tenant_config, locked)
-         VALUES ($1, $2, $3, $4, $5) RETURNING *",
-    )
+         VALUES ($1, $2, $3, $4, $5) RETURNING ",
+        columns!()
+    ))
     .bind(&tenant.tenant_id)
     .bind(&tenant.organization_name)
     .bind(&tenant.realm)
@@ -22,14 +30,19 @@ pub(super) async fn insert(db: &mut PgConnection, tenant: &NewTenant) -> Result<
 }
 
 pub(super) async fn find(db: &mut PgConnection, tenant_id: &str) -> Result<Option<Tenant>> {
-    sqlx::query_as("SELECT * FROM tenants WHERE tenant_id = $1").bind(tenant_id).fetch_optional(db).await
+    sqlx::query_as(concat!("SELECT ", columns!(), " FROM tenants WHERE tenant_id = $1"))
+        .bind(tenant_id)
+        .fetch_optional(db)
+        .await
 }
 
 /// The tenant whose `tenantId` is `key`, else the one whose `id` is.
 pub(super) async fn find_by_either_id(db: &mut PgConnection, key: &str) -> Result<Option<Tenant>> {
-    sqlx::query_as(
-        "SELECT * FROM tenants WHERE tenant_id = $1 OR id = $2 ORDER BY tenant_id = $1 DESC LIMIT 1",
-    )
+    sqlx::query_as(concat!(
+        "SELECT ",
+        columns!(),
+        " FROM tenants WHERE tenant_id = $1 OR id = $2 ORDER BY tenant_id = $1 DESC LIMIT 1"
+    ))
     .bind(key)
     .bind(key.parse::<i64>().ok())
     .fetch_optional(db)
@@ -37,7 +50,7 @@ pub(super) async fn find_by_either_id(db: &mut PgConnection, key: &str) -> Resul
 }
 
 pub(super) async fn list(db: &mut PgConnection, page: PageRequest) -> Result<Vec<Tenant>> {
-    sqlx::query_as("SELECT * FROM tenants WHERE id > $1 ORDER BY id LIMIT $2")
+    sqlx::query_as(concat!("SELECT ", columns!(), " FROM tenants WHERE id > $1 ORDER BY id LIMIT $2"))
         .bind(page.after())
         .bind(page.rows_to_fetch())
         .fetch_all(db)
@@ -46,14 +59,15 @@ pub(super) async fn list(db: &mut PgConnection, page: PageRequest) -> Result<Vec
 
 /// `None` if there is no such tenant at that version.
 pub(super) async fn update(db: &mut PgConnection, update: &TenantUpdate) -> Result<Option<Tenant>> {
-    sqlx::query_as(
+    sqlx::query_as(concat!(
         "UPDATE tenants SET
              organization_name = CASE WHEN $3 THEN $4 ELSE organization_name END,
              realm = CASE WHEN $5 THEN $6 ELSE realm END,
              tenant_config = CASE WHEN $7 THEN $8 ELSE tenant_config END,
              locked = coalesce($9, locked), version = version + 1, time_updated = now()
-         WHERE tenant_id = $1 AND version = coalesce($2, version) RETURNING *",
-    )
+         WHERE tenant_id = $1 AND version = coalesce($2, version) RETURNING ",
+        columns!()
+    ))
     .bind(&update.tenant_id)
     .bind(update.version)
     .bind(update.organization_name.is_some())

@@ -34,7 +34,7 @@ pub(super) struct TenantReference {
     "userid": "grace",
     "name": "Grace",
     "email": "grace@example.com",
-    "tenant": { "tenantId": "globex" },
+    "tenant": { "tenantId": "acme" },
 }))]
 pub(super) struct NewUser {
     pub(super) userid: Key,
@@ -46,7 +46,7 @@ pub(super) struct NewUser {
 
 /// Changes the fields that it names; `null` clears one.
 #[derive(Deserialize, ToSchema)]
-#[schema(example = json!({ "userid": "grace", "email": "grace@globex.example", "tenant": { "tenantId": "globex" } }))]
+#[schema(example = json!({ "userid": "grace", "email": "grace@acme.example", "tenant": { "tenantId": "acme" } }))]
 pub(super) struct UserUpdate {
     pub(super) userid: Key,
     #[serde(default, deserialize_with = "named")]

@@ -8,9 +8,11 @@ pub(super) const USERID_IS_UNIQUE: &str = "userid_is_unique";
 /// Selects whole users from a table or a query named `u`.
 macro_rules! select_users {
     () => {
-        "SELECT u.id AS user_id, userid, name, email, u.version AS user_version,
-             u.time_created AS user_created, u.time_updated AS user_updated, tenants.*
-         FROM u JOIN tenants USING (tenant_id) ORDER BY u.id"
+        "SELECT u.id AS user_id, u.userid, u.name, u.email, u.version AS user_version,
+             u.time_created AS user_created, u.time_updated AS user_updated,
+             t.id, t.tenant_id, t.organization_name, t.realm, t.tenant_config, t.locked, t.version,
+             t.time_created, t.time_updated
+         FROM u JOIN tenants AS t USING (tenant_id) ORDER BY u.id"
     };
 }
 

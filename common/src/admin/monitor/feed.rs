@@ -71,7 +71,12 @@ pub(in crate::admin) fn follow_policies(parts: &Parts) {
     for breaker in registry.circuit_breakers().into_iter().filter(|breaker| is_new("breaker", breaker.name()))
     {
         let feed = Arc::clone(feed);
-        parts.tasks.spawn_now("monitor-breaker", move || follow_breaker(Arc::clone(&feed), breaker.clone()));
+        let purpose = parts.added.purposes.get(breaker.name()).copied();
+        let mut on_the_path = parts.clients.iter().filter_map(|client| client.breaker());
+        let is_charted = on_the_path.any(|other| other.name() == breaker.name());
+        parts.tasks.spawn_now("monitor-breaker", move || {
+            follow_breaker(Arc::clone(&feed), breaker.clone(), purpose, is_charted)
+        });
     }
     for retry in registry.retries().into_iter().filter(|retry| is_new("retry", retry.name())) {
         let feed = Arc::clone(feed);
@@ -79,7 +84,13 @@ pub(in crate::admin) fn follow_policies(parts: &Parts) {
     }
 }
 
-async fn follow_breaker<E>(feed: Arc<Feed>, breaker: CircuitBreaker) -> Result<(), E> {
+async fn follow_breaker<E>(
+    feed: Arc<Feed>,
+    breaker: CircuitBreaker,
+    purpose: Option<&str>,
+    is_charted: bool,
+) -> Result<(), E> {
+    let purpose = purpose.map(|guards| format!(", which guards {guards},")).unwrap_or_default();
     let mut transitions = breaker.transitions();
     while let Some(event) = transitions.next().await {
         let CircuitBreakerEvent::StateTransition { to, .. } = event.kind else { continue };
@@ -90,8 +101,10 @@ async fn follow_breaker<E>(feed: Arc<Feed>, breaker: CircuitBreaker) -> Result<(
             (CircuitState::HalfOpen, _) => "trial calls will decide".to_owned(),
             _ => "calls go through".to_owned(),
         };
-        feed.tell(tone, format!("Breaker {} is {word}: {meaning}", event.name));
-        keep(&mut feed.marks.lock(), tone, word.to_owned());
+        feed.tell(tone, format!("Breaker {}{purpose} is {word}: {meaning}", event.name));
+        if is_charted {
+            keep(&mut feed.marks.lock(), tone, word.to_owned());
+        }
     }
     Ok(())
 }

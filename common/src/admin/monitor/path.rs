@@ -10,6 +10,7 @@ use super::Tone;
 use super::feed::{rounded, state_in_words};
 use crate::admin::Parts;
 use crate::client::{Client, Request};
+use crate::database::Availability;
 
 #[derive(Serialize)]
 pub(super) struct Step {
@@ -24,21 +25,25 @@ fn step(name: &str, (tone, state): (Tone, &'static str), detail: String) -> Step
 }
 
 pub(super) async fn steps(parts: &Parts) -> Vec<Step> {
-    let (dependencies, database_is_up) =
-        tokio::join!(join_all(parts.clients.iter().map(dependency)), parts.database.is_up());
+    let (dependencies, availability) =
+        tokio::join!(join_all(parts.clients.iter().map(dependency)), parts.database.availability());
     let in_flight = parts.server.shedder.in_flight.count();
     let is_shedding =
         parts.server.shedder.status().iter().any(|(_, watermark, _)| (1..=in_flight).contains(watermark));
-    let service = match (parts.server.require_ready(), database_is_up) {
+    let service = match (parts.server.require_ready(), availability) {
         (Err(_), _) => (Tone::Waiting, "starting"),
-        (_, false) => (Tone::Bad, "not ready"),
+        (_, Availability::Down) => (Tone::Bad, "not ready"),
         _ if is_shedding => (Tone::Warning, "shedding"),
         _ => (Tone::Good, "up"),
     };
     let recent = parts.monitor.timeline.answered_in_last(10);
     let client = if recent > 0 || in_flight > 0 { (Tone::Good, "sending") } else { (Tone::Neutral, "idle") };
     let in_use: u32 = parts.database.status().iter().map(|share| share.in_use).sum();
-    let database = if database_is_up { (Tone::Good, "up") } else { (Tone::Bad, "down") };
+    let database = match availability {
+        Availability::Up => (Tone::Good, "up"),
+        Availability::ReadOnly => (Tone::Warning, "read-only"),
+        Availability::Down => (Tone::Bad, "down"),
+    };
 
     let mut steps = vec![
         step("client", client, format!("{recent} answered in the last 10s")),
@@ -76,6 +81,7 @@ pub(super) fn breakers(parts: &Parts) -> Vec<Value> {
         let (tone, state) = state_in_words(now.state);
         json!({
             "name": breaker.name(),
+            "purpose": parts.added.purposes.get(breaker.name()),
             "tone": tone,
             "state": state,
             "failureRate": now.failure_rate,

@@ -65,7 +65,7 @@ export function drawOutcomes(data) {
       return svg("rect", { ...box, fill: `url(#fill-${tone})` }, svg("title", {}, `${second.counts[name]} ${name}`));
     });
   });
-  chart.replaceChildren(svg("defs", {}, ...data.outcomes.map(({ tone }) => pattern(tone))), ...bars, ...nodes);
+  chart.replaceChildren(svg("defs", {}, ...data.outcomes.map(({ tone }) => pattern(tone))), ...nodes, ...bars);
 
   const total = (/** @type {string} */ name) => sum(seconds.map((second) => second.counts[name] ?? 0));
   const swatch = (/** @type {string} */ tone) => svg("svg", {}, svg("rect", { width: 12, height: 12, rx: 2, fill: `url(#fill-${tone})` }));
@@ -80,14 +80,19 @@ export function drawLatency(data) {
   const decades = Math.ceil(Math.log10(Math.max(100, ...data.seconds.map((second) => second.p99))));
   const labels = ["1ms", "10ms", "0.1s", "1s", "10s", "100s", "1000s"].slice(0, decades + 1);
   const { nodes, x, y, seconds } = frame(chart, data, labels.map((label, power) => [power / decades, label]), false);
+  const height = (/** @type {number} */ millis) => y(Math.log10(Math.max(millis, 1)) / decades);
   const line = (/** @type {"p50" | "p99"} */ key) => {
     const steps = seconds.map((second, at) => {
       const command = seconds[at - 1]?.at >= second.at - 2 ? "L" : "M";
-      return `${command}${x(second.at + 0.5)} ${y(Math.log10(Math.max(second[key], 1)) / decades)}h.1`;
+      return `${command}${x(second.at + 0.5)} ${height(second[key])}h.1`;
     });
     return svg("path", { class: key, d: steps.join("") });
   };
-  chart.replaceChildren(...nodes, line("p99"), line("p50"));
+  // A second with no neighbour makes no line, and would be lost beside a breaker's mark.
+  const dots = seconds
+    .filter((second) => seconds.every((other) => other === second || Math.abs(other.at - second.at) > 2))
+    .map((second) => svg("circle", { class: "lone", r: 4, cx: x(second.at + 0.5), cy: height(second.p50) }));
+  chart.replaceChildren(...nodes, line("p99"), line("p50"), ...dots);
   const last = seconds[seconds.length - 1];
   chart.setAttribute("aria-label", last ? `Latest latency: p50 ${last.p50.toFixed(0)}ms, p99 ${last.p99.toFixed(0)}ms` : "No latency yet");
 }

@@ -7,7 +7,7 @@ import { badge, byId, html, show, sign } from "./dom.js";
  * @typedef {import("./dom.js").Tone} Tone
  * @typedef {{at: number, tone: Tone, text: string, times: number}} Line
  * @typedef {{title: string, columns: string[], rows: (string | number | null)[][]}} Table
- * @typedef {{name: string, tone: Tone, state: string, failureRate: number | null,
+ * @typedef {{name: string, purpose: string | null, tone: Tone, state: string, failureRate: number | null,
  *   sinceLastTrip: number | null, halfOpenIn: number | null}} Breaker
  * @typedef {object} Data
  * @property {string} service
@@ -53,7 +53,7 @@ function duration(seconds) {
 }
 
 /** @param {Breaker} breaker */
-function breaker({ name, tone, state, failureRate, sinceLastTrip, halfOpenIn }) {
+function breaker({ name, purpose, tone, state, failureRate, sinceLastTrip, halfOpenIn }) {
   const figures = [
     ["Failure rate", failureRate === null ? "–" : `${failureRate.toFixed(0)}%`],
     ["Last trip", sinceLastTrip === null ? "never" : `${duration(sinceLastTrip)} ago`],
@@ -63,6 +63,7 @@ function breaker({ name, tone, state, failureRate, sinceLastTrip, halfOpenIn }) 
     html("button", { class: "small", "data-breaker": name, "data-update": update, "aria-label": `${label} ${name}` }, label));
   return html("article", {},
     html("div", { class: "heading" }, html("div", { class: "row" }, html("h3", {}, name), badge(tone, state)), html("div", { class: "row" }, ...buttons)),
+    ...(purpose ? [html("p", { class: "soft" }, `Guards ${purpose}.`)] : []),
     html("dl", {}, ...figures.map(([term, value]) => html("div", {}, html("dt", {}, term), html("dd", {}, value)))));
 }
 
