@@ -24,6 +24,18 @@ fi
 
 services=$("${compose[@]}" config --services | grep -e '-app$' | sort -r)
 
+# The services do not run as root, and read their application.yml from the checkout.
+unreadable=()
+for service in $services; do
+    folder=${service%-app}
+    [ -z "$(find "$folder" -maxdepth 1 \( -name "$folder" ! -perm -005 -o -name 'application*' ! -perm -004 \))" ] || unreadable+=("$folder")
+done
+if [ "${#unreadable[@]}" -gt 0 ]; then
+    echo "The containers cannot read their settings, since only you may. Run this, and try again:" >&2
+    echo "    chmod -R o+rX ${unreadable[*]}" >&2
+    exit 2
+fi
+
 start() {
     # One by one, since Compose without buildx would compile the shared stage for every image at once.
     for service in $services; do

@@ -9,12 +9,35 @@ x-service: &service
   restart: on-failure
   depends_on: [postgres]
 
+# With no value here, each is passed on if it is set.
+x-tracing: &tracing
+  OTEL_SDK_DISABLED:
+  OTEL_SERVICE_NAME:
+  OTEL_RESOURCE_ATTRIBUTES:
+  OTEL_TRACES_EXPORTER:
+  OTEL_TRACES_SAMPLER:
+  OTEL_TRACES_SAMPLER_ARG:
+  OTEL_EXPORTER_OTLP_ENDPOINT:
+  OTEL_EXPORTER_OTLP_PROTOCOL:
+  OTEL_EXPORTER_OTLP_HEADERS:
+  OTEL_EXPORTER_OTLP_COMPRESSION:
+  OTEL_EXPORTER_OTLP_TIMEOUT:
+  OTEL_EXPORTER_OTLP_TRACES_ENDPOINT:
+  OTEL_EXPORTER_OTLP_TRACES_PROTOCOL:
+  OTEL_EXPORTER_OTLP_TRACES_HEADERS:
+  OTEL_EXPORTER_OTLP_TRACES_COMPRESSION:
+  OTEL_EXPORTER_OTLP_TRACES_TIMEOUT:
+  OTEL_BSP_SCHEDULE_DELAY:
+  OTEL_BSP_MAX_QUEUE_SIZE:
+  OTEL_BSP_MAX_EXPORT_BATCH_SIZE:
+
 x-environment: &environment
+  <<: *tracing
   # The service's folder is mounted here, so a change to its YAML needs no rebuild.
+  # The `z` of a mount lets a container read it under SELinux.
   SPRING_CONFIG_LOCATION: /config/application.yml
   SPRING_PROFILES_ACTIVE: ${SPRING_PROFILES_ACTIVE:-}
   GMAP_ADMIN_TOKEN: ${GMAP_ADMIN_TOKEN:-}
-  OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
   USERSERVICE_URL: http://userservice-app:8080/userservice
 
 x-bidservice: &bidservice
@@ -23,7 +46,7 @@ x-bidservice: &bidservice
     context: .
     target: service
     args: { <<: *images, SERVICE: bidservice }
-  volumes: ["./bidservice:/config:ro"]
+  volumes: ["./bidservice:/config:ro,z"]
 
 x-bidservice-environment: &bidservice-environment
   <<: *environment
@@ -32,17 +55,26 @@ x-bidservice-environment: &bidservice-environment
 services:
   postgres:
     image: ${POSTGRES_IMAGE:-postgres:15-bookworm}
-    command: ["postgres", "-c", "max_connections=300"]
+    # init.sql runs at every start, and as root, which can read it whoever owns the checkout.
+    entrypoint:
+      - sh
+      - -c
+      - |
+        rm -f /tmp/has-roles
+        (
+          until pg_isready --quiet --host=127.0.0.1; do sleep 0.2; done
+          psql --quiet --username=postgres --file=/init.sql && touch /tmp/has-roles || true
+        ) &
+        exec docker-entrypoint.sh postgres -c max_connections=300
     restart: on-failure
     environment:
       POSTGRES_PASSWORD: ${DB_PASSWORD:-gmap}
       DB_PASSWORD: ${DB_PASSWORD:-gmap}
     volumes:
       - data:/var/lib/postgresql/data
-      - ./postgres/init.sql:/docker-entrypoint-initdb.d/init.sql:ro
+      - ./postgres/init.sql:/init.sql:ro,z
     healthcheck:
-      # Over TCP, since the server that runs init.sql listens only on its socket.
-      test: ["CMD", "pg_isready", "--host=127.0.0.1", "--username=postgres"]
+      test: test -f /tmp/has-roles && pg_isready --host=127.0.0.1 --username=postgres
       interval: 2s
       start_period: 60s
 
@@ -55,7 +87,7 @@ services:
     environment:
       <<: *environment
       DATABASE_URL: postgres://userservice:${DB_PASSWORD:-gmap}@postgres/userservice
-    volumes: ["./userservice:/config:ro"]
+    volumes: ["./userservice:/config:ro,z"]
     ports: ["127.0.0.1:${USERSERVICE_PORT:-8080}:8080"]
 
   bidservice-app:
@@ -85,7 +117,7 @@ services:
     image: ${PROXY_IMAGE:-nginx:1-alpine}
     profiles: [scale]
     restart: on-failure
-    volumes: ["./proxy/nginx.conf:/etc/nginx/nginx.conf:ro"]
+    volumes: ["./proxy/nginx.conf:/etc/nginx/nginx.conf:ro,z"]
     ports: ["127.0.0.1:${PROXY_PORT:-8091}:8091"]
 
   # docker compose run --rm gmap config|drill …
@@ -97,6 +129,8 @@ services:
       args: *images
     init: true
     network_mode: none
+    # Rather than `z`, which would relabel whatever folder is given.
+    security_opt: [label=disable]
     volumes: ["${FOLDER:-.}:/work"]
 
 volumes:
