@@ -13,9 +13,14 @@ use crate::bids::{self, OUTCOMES};
 const DEMO_TENANT: &str = "demo";
 
 pub(crate) fn register(app: &mut App) -> Result<(), ConfigError> {
-    app.admin.story(Story { noun: "bid", route: Some("POST /bid"), outcomes: &OUTCOMES });
+    app.admin.story(Story {
+        noun: "bid",
+        route: Some("POST /bid"),
+        outcomes: &OUTCOMES,
+    });
 
-    app.admin.purpose("bidservice-jobs", "only the lookups of background jobs");
+    app.admin
+        .purpose("bidservice-jobs", "only the lookups of background jobs");
 
     let userservice = app.client("userservice")?;
     let bid = json!({ "bidname": "demo bid", "tenant": { "tenantId": DEMO_TENANT } });
@@ -31,10 +36,18 @@ pub(crate) fn register(app: &mut App) -> Result<(), ConfigError> {
     app.admin.panel(move || {
         let database = database.clone();
         async move {
-            let Ok(backlog) = database.jobs().run(async |db| bids::largest_backlogs(db).await).await else {
+            let Ok(backlog) = database
+                .jobs()
+                .run(async |db| bids::largest_backlogs(db).await)
+                .await
+            else {
                 return Table::unavailable("Pending bids");
             };
-            Table::new("Pending bids", &["Tenant", "Bids"], backlog.iter().map(|row| json!(row)))
+            Table::new(
+                "Pending bids",
+                &["Tenant", "Bids"],
+                backlog.iter().map(|row| json!(row)),
+            )
         }
     });
     Ok(())

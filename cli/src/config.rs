@@ -26,15 +26,25 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn report(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let loader =
-        Loader::new().file(&arguments.file).profile(arguments.profile.as_deref().unwrap_or_default());
+    let loader = Loader::new()
+        .file(&arguments.file)
+        .profile(arguments.profile.as_deref().unwrap_or_default());
     let properties = loader.environment().load()?;
     let mut settings = Settings::from_properties(&properties)?;
-    arguments.instance.iter().for_each(|name| settings.declare(name));
+    arguments
+        .instance
+        .iter()
+        .for_each(|name| settings.declare(name));
     if arguments.json {
         say!("{}", settings.report_json());
     } else {
-        say!("Profiles: {}\n{}", properties.profiles().join(", "), settings.report().trim_end());
+        say!(
+            "Profiles: {}\n{}",
+            properties.profiles().join(", "),
+            settings.report().trim_end()
+        );
     }
-    Ok(ExitCode::from(u8::from(arguments.strict && !settings.warnings().is_empty())))
+    Ok(ExitCode::from(u8::from(
+        arguments.strict && !settings.warnings().is_empty(),
+    )))
 }

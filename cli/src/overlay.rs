@@ -33,16 +33,24 @@ impl Overlay {
     }
 
     pub(crate) fn laid_over(&self, service: &Service, base: Loader) -> Result<Loader> {
-        let Some(file) = &self.config else { return Ok(base) };
+        let Some(file) = &self.config else {
+            return Ok(base);
+        };
         let with_file = |loader: Loader| retain_keys(loader.file(file), is_taken_from_users_file);
-        let Some(instance) = self.instance.as_ref().filter(|_| service.name == bidservice::SERVICE.name)
+        let Some(instance) = self
+            .instance
+            .as_ref()
+            .filter(|_| service.name == bidservice::SERVICE.name)
         else {
             return Ok(with_file(base));
         };
         let base = retain_keys(base, is_kept_beside_users_instance);
-        let registry =
-            Registry::new(Settings::from_properties(&with_file(base.clone()).environment().load()?)?);
-        Ok(with_file(base.yaml("--instance", &room_for(&registry, instance)?)))
+        let registry = Registry::new(Settings::from_properties(
+            &with_file(base.clone()).environment().load()?,
+        )?);
+        Ok(with_file(
+            base.yaml("--instance", &room_for(&registry, instance)?),
+        ))
     }
 
     /// The flags that give a child process the same overlay.
@@ -52,38 +60,62 @@ impl Overlay {
             self.config.clone().map(OsString::from),
             self.instance.clone().map(OsString::from),
         ];
-        let flags = ["--profile=", "--config=", "--instance="].into_iter().zip(values);
+        let flags = ["--profile=", "--config=", "--instance="]
+            .into_iter()
+            .zip(values);
         flags
-            .filter_map(|(flag, value)| Some([flag.into(), value?].into_iter().collect::<OsString>()))
+            .filter_map(|(flag, value)| {
+                Some([flag.into(), value?].into_iter().collect::<OsString>())
+            })
             .collect()
     }
 }
 
-pub(crate) fn base_loader(service: &Service, file: Option<&Path>, profile: Option<String>) -> Loader {
-    Sources { base_config: file.map(PathBuf::from), config: None, profile }.base(service.config)
+pub(crate) fn base_loader(
+    service: &Service,
+    file: Option<&Path>,
+    profile: Option<String>,
+) -> Loader {
+    Sources {
+        base_config: file.map(PathBuf::from),
+        config: None,
+        profile,
+    }
+    .base(service.config)
 }
 
 /// The rest of a Spring file, such as its `server.port`, is about another application.
 fn is_taken_from_users_file(key: &[&str]) -> bool {
-    matches!(key, ["gmap" | "logging", ..] | ["spring", "profiles" | "application", ..])
-        || key.iter().any(|step| step.starts_with("resilience"))
+    matches!(
+        key,
+        ["gmap" | "logging", ..] | ["spring", "profiles" | "application", ..]
+    ) || key.iter().any(|step| step.starts_with("resilience"))
 }
 
 /// None of bidservice's own policies stays but those of its background jobs.
 fn is_kept_beside_users_instance(key: &[&str]) -> bool {
-    !matches!(key, ["resilience4j", ..]) || matches!(key, [_, _, _, "bidservicejobs" | "gmapjobs", ..])
+    !matches!(key, ["resilience4j", ..])
+        || matches!(key, [_, _, _, "bidservicejobs" | "gmapjobs", ..])
 }
 
 /// Settings that select `instance`, with timeouts that never cut it short, and none of the caps that
 /// would act as a bulkhead that the file lacks.
 fn room_for(registry: &Registry, instance: &str) -> Result<String> {
     let pipeline = registry.pipeline(instance)?;
-    let limits = pipeline.policies().iter().filter_map(|policy| match policy {
-        Policy::TimeLimiter(limiter) => Some(limiter.config().timeout_duration + Duration::from_secs(1)),
-        _ => None,
-    });
+    let limits = pipeline
+        .policies()
+        .iter()
+        .filter_map(|policy| match policy {
+            Policy::TimeLimiter(limiter) => {
+                Some(limiter.config().timeout_duration + Duration::from_secs(1))
+            }
+            _ => None,
+        });
     let read_timeout = limits.fold(READ_TIMEOUT, Ord::max).min(*TIMEOUTS.end());
-    let longest = registry.settings().worst_case_with(instance, read_timeout).min(*TIMEOUTS.end());
+    let longest = registry
+        .settings()
+        .worst_case_with(instance, read_timeout)
+        .min(*TIMEOUTS.end());
     // A call gets nine tenths of the deadline.
     let deadline = (longest.div_f64(0.9) + Duration::from_secs(1)).min(*TIMEOUTS.end());
     let gmap = serde_json::json!({
@@ -103,13 +135,23 @@ pub(crate) fn warnings(inspections: &[Inspection]) -> Vec<Warning> {
         warning.message.starts_with("unknown key") || warning.key == "spring.profiles.active"
     };
     let all_give = |warning: &Warning| {
-        inspections.iter().all(|service| service.warnings.iter().any(|other| other.key == warning.key))
+        inspections.iter().all(|service| {
+            service
+                .warnings
+                .iter()
+                .any(|other| other.key == warning.key)
+        })
     };
     let mut warnings: Vec<Warning> = Vec::new();
     // The last service reads the most keys, so its advice is the best.
-    for warning in inspections.iter().rev().flat_map(|service| &service.warnings) {
-        let is_said =
-            warnings.iter().any(|said| said == warning || (said.key == warning.key && is_about_use(said)));
+    for warning in inspections
+        .iter()
+        .rev()
+        .flat_map(|service| &service.warnings)
+    {
+        let is_said = warnings
+            .iter()
+            .any(|said| said == warning || (said.key == warning.key && is_about_use(said)));
         if !is_said && (!is_about_use(warning) || all_give(warning)) {
             warnings.push(warning.clone());
         }

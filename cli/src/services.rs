@@ -9,7 +9,8 @@ use gmap_common::Service;
 use crate::overlay::Overlay;
 
 /// Each with its default port, in the order in which they start.
-pub(crate) const SERVICES: &[(Service, u16)] = &[(userservice::SERVICE, 8080), (bidservice::SERVICE, 8081)];
+pub(crate) const SERVICES: &[(Service, u16)] =
+    &[(userservice::SERVICE, 8080), (bidservice::SERVICE, 8081)];
 
 #[derive(clap::Args)]
 pub(crate) struct ServeArguments {
@@ -22,9 +23,14 @@ pub(crate) struct ServeArguments {
 
 /// Runs one service until standard input closes, which it does however the parent ends.
 pub(crate) fn serve(arguments: &ServeArguments) -> Result<ExitCode> {
-    let (service, _) =
-        SERVICES.iter().find(|(service, _)| service.name == arguments.name).context("no such service")?;
-    let loader = arguments.overlay.loader(service, arguments.base_config.as_deref())?.environment();
+    let (service, _) = SERVICES
+        .iter()
+        .find(|(service, _)| service.name == arguments.name)
+        .context("no such service")?;
+    let loader = arguments
+        .overlay
+        .loader(service, arguments.base_config.as_deref())?
+        .environment();
     let orphaned = async {
         let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
     };
@@ -38,9 +44,17 @@ pub(crate) fn checkout_config(service: &Service) -> Option<PathBuf> {
 
 pub(crate) fn checkout() -> Option<PathBuf> {
     let is_root = |folder: &&std::path::Path| {
-        ["docker-compose.yml", "postgres/init.sql", "bidservice/Cargo.toml"]
-            .iter()
-            .all(|file| folder.join(file).is_file())
+        [
+            "docker-compose.yml",
+            "postgres/init.sql",
+            "bidservice/Cargo.toml",
+        ]
+        .iter()
+        .all(|file| folder.join(file).is_file())
     };
-    std::env::current_dir().ok()?.ancestors().find(is_root).map(PathBuf::from)
+    std::env::current_dir()
+        .ok()?
+        .ancestors()
+        .find(is_root)
+        .map(PathBuf::from)
 }

@@ -41,7 +41,9 @@ pub(crate) enum Role {
 impl Property for Role {
     fn parse(text: &str) -> Result<Self, String> {
         let mut roles = [Self::All, Self::Api, Self::Worker].into_iter();
-        roles.find(|role| role.show().eq_ignore_ascii_case(text)).ok_or("all, api or worker".to_owned())
+        roles
+            .find(|role| role.show().eq_ignore_ascii_case(text))
+            .ok_or("all, api or worker".to_owned())
     }
 
     fn show(&self) -> String {
@@ -56,15 +58,24 @@ impl App {
         let server = config.fixed(ServerSettings::read)?;
         let job_settings = config.fixed(JobSettings::read)?;
         let timeouts: (Duration, Duration) = (server.deadline, job_settings.timeout);
-        let database = Database::new(config.fixed(DatabaseSettings::read)?, timeouts, &meters, &faults);
+        let database = Database::new(
+            config.fixed(DatabaseSettings::read)?,
+            timeouts,
+            &meters,
+            &faults,
+        );
         let tasks = Tasks::new(meters.clone());
 
         let registry = config.policies().clone();
         meters.observe(move |samples| policies::observe(&registry, samples));
         meters.observe(logging::observe);
-        if let Some(settings) = config.fixed(move |root| StatsdSettings::read(root, name, &role.show()))? {
+        if let Some(settings) =
+            config.fixed(move |root| StatsdSettings::read(root, name, &role.show()))?
+        {
             let meters = meters.clone();
-            tasks.spawn_now("statsd", move || statsd::run(settings.clone(), meters.clone()));
+            tasks.spawn_now("statsd", move || {
+                statsd::run(settings.clone(), meters.clone())
+            });
         }
         Ok(Self {
             throttle: Throttle::new(&config, &meters)?,
@@ -86,17 +97,33 @@ impl App {
     /// The client of the service at `gmap.<dependency>.url`. Its calls go through the policies that
     /// `gmap.<dependency>.instance` names, by default those named after this service.
     pub fn client(&mut self, dependency: &'static str) -> Result<Client, ConfigError> {
-        if let Some(client) = self.clients.iter().find(|client| client.name() == dependency) {
+        if let Some(client) = self
+            .clients
+            .iter()
+            .find(|client| client.name() == dependency)
+        {
             return Ok(client.clone());
         }
-        let client = Client::new(dependency, self.name, &self.config, &self.meters, &self.faults)?;
+        let client = Client::new(
+            dependency,
+            self.name,
+            &self.config,
+            &self.meters,
+            &self.faults,
+        )?;
         self.clients.push(client.clone());
         Ok(client)
     }
 
     /// The service's job queue. A service that never asks for it has none.
     pub fn jobs(&mut self) -> &mut Jobs {
-        self.jobs
-            .get_or_insert_with(|| Jobs::new(self.job_settings, &self.config, &self.database, &self.meters))
+        self.jobs.get_or_insert_with(|| {
+            Jobs::new(
+                self.job_settings,
+                &self.config,
+                &self.database,
+                &self.meters,
+            )
+        })
     }
 }

@@ -41,15 +41,20 @@ impl Service {
 /// For container images, which have no curl.
 #[tokio::main(flavor = "current_thread")]
 async fn check_health(loader: Loader) -> anyhow::Result<()> {
-    let ServerSettings { mut address, context_path, .. } =
-        Config::load(loader)?.fixed(ServerSettings::read)?;
+    let ServerSettings {
+        mut address,
+        context_path,
+        ..
+    } = Config::load(loader)?.fixed(ServerSettings::read)?;
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let http = plain_http().timeout(Duration::from_secs(2)).build()?;
-    http.get(format!("http://{address}{context_path}/actuator/health/readiness"))
-        .send()
-        .await?
-        .error_for_status()?;
+    http.get(format!(
+        "http://{address}{context_path}/actuator/health/readiness"
+    ))
+    .send()
+    .await?
+    .error_for_status()?;
     Ok(())
 }

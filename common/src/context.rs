@@ -34,7 +34,11 @@ pub(crate) struct Deadline {
 
 impl Deadline {
     pub(crate) fn after(budget: Duration) -> Self {
-        Self { at: Instant::now() + budget, budget, is_callers: false }
+        Self {
+            at: Instant::now() + budget,
+            budget,
+            is_callers: false,
+        }
     }
 
     pub(crate) fn current() -> Option<Self> {
@@ -61,7 +65,12 @@ impl Context {
 pub(crate) async fn within<F: Future>(limit: Duration, work: F) -> F::Output {
     match Context::current() {
         Some(context) if context.deadline.at > Instant::now() + limit => {
-            Context { deadline: Deadline::after(limit), ..context }.scope(work).await
+            Context {
+                deadline: Deadline::after(limit),
+                ..context
+            }
+            .scope(work)
+            .await
         }
         _ => work.await,
     }

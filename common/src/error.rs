@@ -42,7 +42,12 @@ pub(crate) struct Problem {
 
 impl ApiError {
     pub fn new(status: StatusCode, kind: &'static str, detail: impl Into<String>) -> Self {
-        Self { status, kind, detail: detail.into(), retry_after: None }
+        Self {
+            status,
+            kind,
+            detail: detail.into(),
+            retry_after: None,
+        }
     }
 
     pub fn invalid(detail: impl Into<String>) -> Self {
@@ -58,27 +63,45 @@ impl ApiError {
     }
 
     pub fn version_conflict() -> Self {
-        Self::conflict("version-conflict", "version: it has changed since you read it; read it again")
+        Self::conflict(
+            "version-conflict",
+            "version: it has changed since you read it; read it again",
+        )
     }
 
     /// 503: the service cannot serve now.
-    pub fn unavailable(kind: &'static str, detail: impl Into<String>, retry_after: Duration) -> Self {
+    pub fn unavailable(
+        kind: &'static str,
+        detail: impl Into<String>,
+        retry_after: Duration,
+    ) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, kind, detail).retry_after(retry_after)
     }
 
     pub fn deadline_exceeded() -> Self {
-        Self::new(StatusCode::GATEWAY_TIMEOUT, "deadline-exceeded", "the request's deadline passed")
+        Self::new(
+            StatusCode::GATEWAY_TIMEOUT,
+            "deadline-exceeded",
+            "the request's deadline passed",
+        )
     }
 
     /// 500. The cause goes to the log only.
     pub fn internal(cause: impl std::fmt::Display) -> Self {
         tracing::error!("{cause}");
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "an internal error; the log has its cause")
+        Self::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "internal",
+            "an internal error; the log has its cause",
+        )
     }
 
     #[must_use]
     pub fn retry_after(self, wait: Duration) -> Self {
-        Self { retry_after: Some(wait), ..self }
+        Self {
+            retry_after: Some(wait),
+            ..self
+        }
     }
 }
 
@@ -92,11 +115,15 @@ impl IntoResponse for ApiError {
             request_id: Context::current().map(|context| context.request_id.to_string()),
         };
         let mut response = (self.status, axum::Json(problem)).into_response();
-        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(PROBLEM_JSON));
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, HeaderValue::from_static(PROBLEM_JSON));
         if let Some(wait) = self.retry_after {
             // Rounded up, so that a client that waits this long is not early.
             let seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);
-            response.headers_mut().insert(header::RETRY_AFTER, seconds.max(1).into());
+            response
+                .headers_mut()
+                .insert(header::RETRY_AFTER, seconds.max(1).into());
         }
         response
     }

@@ -20,26 +20,52 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let content_type = request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        let media_type = content_type.and_then(|value| value.split(';').next()).unwrap_or_default();
+        let content_type = request
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .and_then(|value| value.to_str().ok());
+        let media_type = content_type
+            .and_then(|value| value.split(';').next())
+            .unwrap_or_default();
         let media_type = media_type.trim().to_ascii_lowercase();
         if media_type != "application/json" && !media_type.ends_with("+json") {
             let detail = "Content-Type: must be application/json";
-            return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported-media-type", detail));
+            return Err(ApiError::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "unsupported-media-type",
+                detail,
+            ));
         }
-        let body = Bytes::from_request(request, state).await.map_err(|error| invalid(error.body_text()))?;
+        let body = Bytes::from_request(request, state)
+            .await
+            .map_err(|error| invalid(error.body_text()))?;
         let (text, _, malformed) = encoding_rs::UTF_8.decode(&body);
         if malformed {
             return Err(invalid("body: must be UTF-8".to_owned()));
         }
         let mut json = serde_json::Deserializer::from_str(&text);
         let mut track = serde_path_to_error::Track::new();
-        let value = input::object(serde_path_to_error::Deserializer::new(&mut json, &mut track));
-        value.and_then(|value| json.end().map(|()| Self(value))).map_err(|error| {
-            let path = track.path().to_string();
-            let place = if matches!(path.as_str(), "." | "?") { "body" } else { &path };
-            invalid(format!("{place}: {}{error}", if error.is_data() { "" } else { "not valid JSON: " }))
-        })
+        let value = input::object(serde_path_to_error::Deserializer::new(
+            &mut json, &mut track,
+        ));
+        value
+            .and_then(|value| json.end().map(|()| Self(value)))
+            .map_err(|error| {
+                let path = track.path().to_string();
+                let place = if matches!(path.as_str(), "." | "?") {
+                    "body"
+                } else {
+                    &path
+                };
+                invalid(format!(
+                    "{place}: {}{error}",
+                    if error.is_data() {
+                        ""
+                    } else {
+                        "not valid JSON: "
+                    }
+                ))
+            })
     }
 }
 
@@ -60,8 +86,14 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T>
             Ok(axum::extract::Path(value)) => Ok(Self(value)),
             Err(error) => {
                 let raw = RawPathParams::from_request_parts(parts, state).await.ok();
-                let name = raw.as_ref().and_then(|raw| raw.iter().last()).map_or("path", |(name, _)| name);
-                Err(invalid(format!("{name}: {}", error.body_text().trim_start_matches("Invalid URL: "))))
+                let name = raw
+                    .as_ref()
+                    .and_then(|raw| raw.iter().last())
+                    .map_or("path", |(name, _)| name);
+                Err(invalid(format!(
+                    "{name}: {}",
+                    error.body_text().trim_start_matches("Invalid URL: ")
+                )))
             }
         }
     }
@@ -76,7 +108,10 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         // A form leaves the filters that it does not use empty.
         let pairs = parts.uri.query().unwrap_or_default().split('&');
-        let is_filled = |pair: &&str| pair.split_once('=').is_some_and(|(_, value)| !value.is_empty());
+        let is_filled = |pair: &&str| {
+            pair.split_once('=')
+                .is_some_and(|(_, value)| !value.is_empty())
+        };
         let query = pairs.filter(is_filled).collect::<Vec<_>>().join("&");
         let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
         let value = serde_path_to_error::deserialize(AnySpelling(pairs));
@@ -91,7 +126,9 @@ impl<S: Send + Sync> FromRequestParts<S> for Collection {
     type Rejection = std::convert::Infallible;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Self::Rejection> {
-        OriginalUri::from_request_parts(parts, state).await.map(|uri| Self(uri.path().to_owned()))
+        OriginalUri::from_request_parts(parts, state)
+            .await
+            .map(|uri| Self(uri.path().to_owned()))
     }
 }
 
@@ -99,14 +136,22 @@ impl Collection {
     /// 201 with `Location`.
     pub fn created(&self, id: impl ToString, body: impl Serialize) -> Response {
         let location = format!("{}/{}", self.0, path_step(&id.to_string()));
-        (StatusCode::CREATED, [(header::LOCATION, location)], Json(body)).into_response()
+        (
+            StatusCode::CREATED,
+            [(header::LOCATION, location)],
+            Json(body),
+        )
+            .into_response()
     }
 }
 
 /// `text` as exactly one step of a URL's path.
 pub(crate) fn path_step(text: &str) -> String {
-    const RESERVED: &percent_encoding::AsciiSet =
-        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    const RESERVED: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'_')
+        .remove(b'.')
+        .remove(b'~');
     percent_encoding::utf8_percent_encode(text, RESERVED).to_string()
 }
 

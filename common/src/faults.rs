@@ -32,7 +32,11 @@ pub(crate) struct Faults(Arc<Mutex<BTreeMap<String, Switch>>>);
 
 impl Faults {
     pub(crate) fn switch(&self, target: &str) -> Switch {
-        self.0.lock().entry(target.to_owned()).or_insert_with(|| Switch(watch::Sender::new(None))).clone()
+        self.0
+            .lock()
+            .entry(target.to_owned())
+            .or_insert_with(|| Switch(watch::Sender::new(None)))
+            .clone()
     }
 
     pub(crate) fn all(&self) -> BTreeMap<String, Switch> {
@@ -51,12 +55,22 @@ impl Switch {
 
     /// Does to one call what the fault says. Its delay ends early if the fault does.
     pub(crate) async fn apply(&self) -> Result<(), Injected> {
-        let Some(fault) = self.active() else { return Ok(()) };
+        let Some(fault) = self.active() else {
+            return Ok(());
+        };
         if fault.hang || !fault.latency.is_zero() {
-            let end = if fault.hang { fault.until } else { fault.until.min(Instant::now() + fault.latency) };
+            let end = if fault.hang {
+                fault.until
+            } else {
+                fault.until.min(Instant::now() + fault.latency)
+            };
             let mut changes = self.0.subscribe();
             let _ = tokio::time::timeout_at(end, changes.wait_for(|now| *now != Some(fault))).await;
         }
-        if fastrand::f64() < fault.error_rate { Err(Injected) } else { Ok(()) }
+        if fastrand::f64() < fault.error_rate {
+            Err(Injected)
+        } else {
+            Ok(())
+        }
     }
 }

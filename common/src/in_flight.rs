@@ -20,7 +20,10 @@ impl InFlight {
     /// Enters unless `limit` are already in; a limit of 0 is none.
     pub(crate) fn try_enter(&self, limit: usize) -> Option<Entered<'_>> {
         let admit = |count| (limit == 0 || count < limit).then_some(count + 1);
-        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, admit).ok().map(|_| Entered(self))
+        self.0
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, admit)
+            .ok()
+            .map(|_| Entered(self))
     }
 
     pub(crate) fn count(&self) -> usize {

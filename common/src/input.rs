@@ -86,7 +86,11 @@ fn is_anything(_: &str) -> Result<(), &'static str> {
 }
 
 fn is_not_blank(text: &str) -> Result<(), &'static str> {
-    if text.trim().is_empty() { Err("must not be blank") } else { Ok(()) }
+    if text.trim().is_empty() {
+        Err("must not be blank")
+    } else {
+        Ok(())
+    }
 }
 
 fn is_key(text: &str) -> Result<(), &'static str> {
@@ -106,15 +110,24 @@ pub struct Id(pub i64);
 
 impl<'de> Deserialize<'de> for Id {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let expected = || serde::de::Error::custom(format!("must be a whole number from 0 to {}", i64::MAX));
-        i64::deserialize(deserializer).ok().filter(|id| *id >= 0).map(Self).ok_or_else(expected)
+        let expected =
+            || serde::de::Error::custom(format!("must be a whole number from 0 to {}", i64::MAX));
+        i64::deserialize(deserializer)
+            .ok()
+            .filter(|id| *id >= 0)
+            .map(Self)
+            .ok_or_else(expected)
     }
 }
 
 impl PartialSchema for Id {
     fn schema() -> RefOr<Schema> {
         let int64 = Some(SchemaFormat::KnownFormat(KnownFormat::Int64));
-        ObjectBuilder::new().schema_type(Type::Integer).format(int64).minimum(Some(0)).into()
+        ObjectBuilder::new()
+            .schema_type(Type::Integer)
+            .format(int64)
+            .minimum(Some(0))
+            .into()
     }
 }
 
@@ -126,13 +139,17 @@ impl ToSchema for Id {
 
 /// For a field of an update, with `#[serde(default, deserialize_with = "named")]`: `None` if the
 /// update does not name it. For an optional field, `Some(None)` is an explicit `null`.
-pub fn named<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+pub fn named<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
 }
 
 /// For a field that must be a JSON object: serde alone would also fill a struct from an array.
 /// Its keys may differ from the fields in case, dashes and underscores.
-pub fn object<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+pub fn object<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
     struct OnlyObjects<T>(PhantomData<T>);
 
     impl<'de, T: Deserialize<'de>> Visitor<'de> for OnlyObjects<T> {

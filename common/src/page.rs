@@ -61,6 +61,9 @@ impl PageRequest {
     pub fn page<T>(self, mut rows: Vec<T>, id: impl Fn(&T) -> i64) -> Page<T> {
         let more = rows.len() > self.limit.0.into();
         rows.truncate(self.limit.0.into());
-        Page { next: rows.last().filter(|_| more).map(|row| id(row).to_string()), items: rows }
+        Page {
+            next: rows.last().filter(|_| more).map(|row| id(row).to_string()),
+            items: rows,
+        }
     }
 }

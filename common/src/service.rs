@@ -68,7 +68,11 @@ impl Service {
     }
 
     /// The outer error is from the start, and the inner one from later.
-    fn serve(self, loader: Loader, stop: impl Future<Output = ()>) -> anyhow::Result<anyhow::Result<()>> {
+    fn serve(
+        self,
+        loader: Loader,
+        stop: impl Future<Output = ()>,
+    ) -> anyhow::Result<anyhow::Result<()>> {
         let runtime = tokio::runtime::Runtime::new()?;
         let result = runtime.block_on(async {
             let signal = shutdown_signal();
@@ -92,8 +96,11 @@ impl Service {
         let (app, _) = self.assemble(&config)?;
         app.tasks.stopping.cancel();
         let warnings = config.seal()?;
-        let settings =
-            config.in_effect().into_iter().map(|(key, setting)| (key, setting.shown().to_owned())).collect();
+        let settings = config
+            .in_effect()
+            .into_iter()
+            .map(|(key, setting)| (key, setting.shown().to_owned()))
+            .collect();
         Ok(Inspection {
             settings,
             warnings,
@@ -107,7 +114,11 @@ impl Service {
         let (routes, api) = (self.build)(&mut app)?.split_for_parts();
         let server = Server::new(&app)?;
         let api = server::openapi::complete(&api, self.name, &app.server.context_path)?;
-        let routes = server.guard(if app.role == Role::Worker { Router::new() } else { routes });
+        let routes = server.guard(if app.role == Role::Worker {
+            Router::new()
+        } else {
+            routes
+        });
         let router = server.finish(admin::add_to(routes, &mut app, &server, &api)?, &api);
         Ok((app, router))
     }
@@ -117,15 +128,36 @@ impl Service {
         let config = Config::load(loader)?;
         logging::init(logging::configure(&config)?, self.name)?;
         let (app, router) = self.assemble(&config)?;
-        config.seal()?.iter().for_each(|warning| tracing::warn!(target: "config", "{warning}"));
+        config
+            .seal()?
+            .iter()
+            .for_each(|warning| tracing::warn!(target: "config", "{warning}"));
 
         let wanted = app.server.address;
-        let listener =
-            server::listen(wanted).with_context(|| format!("cannot listen on {wanted}; set server.port"))?;
+        let listener = server::listen(wanted)
+            .with_context(|| format!("cannot listen on {wanted}; set server.port"))?;
         let address = listener.local_addr()?;
-        let App { database, jobs, tasks, meters, role, server: settings, .. } = app;
-        tracing::info!("{} listens on http://{address}{}", self.name, settings.context_path);
-        tasks.tracker.spawn(server::serve(listener, router, settings.clone(), tasks.clone(), meters));
+        let App {
+            database,
+            jobs,
+            tasks,
+            meters,
+            role,
+            server: settings,
+            ..
+        } = app;
+        tracing::info!(
+            "{} listens on http://{address}{}",
+            self.name,
+            settings.context_path
+        );
+        tasks.tracker.spawn(server::serve(
+            listener,
+            router,
+            settings.clone(),
+            tasks.clone(),
+            meters,
+        ));
 
         let start_up = (database.clone(), jobs.clone(), tasks.ready.clone());
         tasks.spawn_now("start-up", move || {
@@ -160,9 +192,16 @@ impl Running {
     pub async fn shut_down(self) -> anyhow::Result<()> {
         tracing::info!("shutting down");
         self.tasks.stopping.cancel();
-        self.config.policies().retries().iter().for_each(Retry::stop_retrying);
+        self.config
+            .policies()
+            .retries()
+            .iter()
+            .for_each(Retry::stop_retrying);
         self.tasks.tracker.close();
-        if tokio::time::timeout(SHUTDOWN_GRACE, self.tasks.tracker.wait()).await.is_err() {
+        if tokio::time::timeout(SHUTDOWN_GRACE, self.tasks.tracker.wait())
+            .await
+            .is_err()
+        {
             tracing::warn!("some work did not finish in time and is abandoned");
         }
         self.database.close().await;
@@ -176,10 +215,18 @@ impl Running {
 /// Ends at SIGTERM or Ctrl-C. It listens from when it is called, not from when it is first awaited.
 pub fn shutdown_signal() -> impl Future<Output = ()> {
     use tokio::signal::unix::{SignalKind, signal};
-    let mut signals: Vec<_> =
-        [SignalKind::terminate(), SignalKind::interrupt()].into_iter().flat_map(signal).collect();
+    let mut signals: Vec<_> = [SignalKind::terminate(), SignalKind::interrupt()]
+        .into_iter()
+        .flat_map(signal)
+        .collect();
     std::future::poll_fn(move |context| {
-        let any = signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready());
-        if any { std::task::Poll::Ready(()) } else { std::task::Poll::Pending }
+        let any = signals
+            .iter_mut()
+            .any(|signal| signal.poll_recv(context).is_ready());
+        if any {
+            std::task::Poll::Ready(())
+        } else {
+            std::task::Poll::Pending
+        }
     })
 }

@@ -20,7 +20,10 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for AnySpelling<D> {
         fields: Fields,
         visitor: V,
     ) -> Result<V::Value, D::Error> {
-        self.0.deserialize_map(Respelled { inner: visitor, fields })
+        self.0.deserialize_map(Respelled {
+            inner: visitor,
+            fields,
+        })
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
@@ -60,16 +63,25 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Respelled<V> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<V::Value, A::Error> {
-        self.inner.visit_map(Respelled { inner: map, fields: self.fields })
+        self.inner.visit_map(Respelled {
+            inner: map,
+            fields: self.fields,
+        })
     }
 }
 
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for Respelled<A> {
     type Error = A::Error;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
-        let Some(key) = self.inner.next_key::<String>()? else { return Ok(None) };
-        seed.deserialize(field_for(&key, self.fields).into_deserializer()).map(Some)
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, A::Error> {
+        let Some(key) = self.inner.next_key::<String>()? else {
+            return Ok(None);
+        };
+        seed.deserialize(field_for(&key, self.fields).into_deserializer())
+            .map(Some)
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
@@ -82,5 +94,8 @@ fn field_for<'k>(key: &'k str, fields: Fields) -> &'k str {
     if fields.contains(&key) || !key.starts_with(char::is_alphabetic) {
         return key;
     }
-    fields.iter().find(|field| same_name(field, key)).unwrap_or(&key)
+    fields
+        .iter()
+        .find(|field| same_name(field, key))
+        .unwrap_or(&key)
 }

@@ -94,8 +94,11 @@ impl Tasks {
     ) where
         F: Future<Output = Result<(), TaskError>> + Send + 'static,
     {
-        let restarts =
-            self.meters.counter("gmap.tasks.restarts", "Restarts of a background task", &[("task", name)]);
+        let restarts = self.meters.counter(
+            "gmap.tasks.restarts",
+            "Restarts of a background task",
+            &[("task", name)],
+        );
         let (stopping, failed) = (self.stopping.clone(), self.failed.clone());
         let failure = Arc::clone(&self.failure);
         let mut backoff = Backoff::exponential(Duration::from_millis(100), 2.0);
@@ -104,7 +107,10 @@ impl Tasks {
             let (mut deaths, mut faults) = (0_u32, 0);
             while !stopping.is_cancelled() {
                 let born = Instant::now();
-                let error = match AssertUnwindSafe(task(stopping.clone())).catch_unwind().await {
+                let error = match AssertUnwindSafe(task(stopping.clone()))
+                    .catch_unwind()
+                    .await
+                {
                     Ok(Ok(())) => return,
                     Ok(Err(error)) => error,
                     Err(_) => TaskError::Fault("it panicked".to_owned()),
@@ -113,7 +119,11 @@ impl Tasks {
                     (deaths, faults) = (0, 0);
                 }
                 deaths = deaths.saturating_add(1);
-                faults = if matches!(error, TaskError::Fault(_)) { faults + 1 } else { 0 };
+                faults = if matches!(error, TaskError::Fault(_)) {
+                    faults + 1
+                } else {
+                    0
+                };
                 if faults >= DEATHS_IN_A_ROW {
                     let news = format!("the task {name} died {faults} times in a row: {error}");
                     tracing::error!("{news}; the process exits");
@@ -122,7 +132,9 @@ impl Tasks {
                 }
                 tracing::warn!("the task {name} stopped and will be restarted: {error}");
                 restarts.increment();
-                stopping.run_until_cancelled(tokio::time::sleep(backoff.wait_after(deaths))).await;
+                stopping
+                    .run_until_cancelled(tokio::time::sleep(backoff.wait_after(deaths)))
+                    .await;
             }
         });
     }
@@ -135,7 +147,9 @@ mod tests {
     async fn escalates(error: fn() -> TaskError) -> bool {
         let tasks = Tasks::new(Meters::default());
         tasks.spawn_now("test", move || async move { Err(error()) });
-        tokio::time::timeout(Duration::from_secs(3600), tasks.failed.cancelled()).await.is_ok()
+        tokio::time::timeout(Duration::from_secs(3600), tasks.failed.cancelled())
+            .await
+            .is_ok()
     }
 
     #[tokio::test(start_paused = true)]

@@ -30,9 +30,16 @@ pub struct Tenant {
 }
 
 pub fn not_found(tenant_id: &str) -> ApiError {
-    ApiError::not_found(TENANT_NOT_FOUND, format!("there is no tenant with the tenantId `{tenant_id}`"))
+    ApiError::not_found(
+        TENANT_NOT_FOUND,
+        format!("there is no tenant with the tenantId `{tenant_id}`"),
+    )
 }
 
 pub fn locked(tenant_id: &str) -> ApiError {
-    ApiError::new(StatusCode::FORBIDDEN, TENANT_LOCKED, format!("the tenant `{tenant_id}` is locked"))
+    ApiError::new(
+        StatusCode::FORBIDDEN,
+        TENANT_LOCKED,
+        format!("the tenant `{tenant_id}` is locked"),
+    )
 }

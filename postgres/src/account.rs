@@ -22,9 +22,12 @@ impl Account {
         if owner.uid() != 0 {
             return Ok(Self(Some((owner.uid(), owner.gid()))));
         }
-        let user = ["postgres", "nobody"].into_iter().find_map(|name| User::from_name(name).ok().flatten());
-        let user =
-            user.context("Postgres cannot run as root, and there is no `postgres` or `nobody` account")?;
+        let user = ["postgres", "nobody"]
+            .into_iter()
+            .find_map(|name| User::from_name(name).ok().flatten());
+        let user = user.context(
+            "Postgres cannot run as root, and there is no `postgres` or `nobody` account",
+        )?;
         let account = Self(Some((user.uid.as_raw(), user.gid.as_raw())));
         account.take(directory)?;
         Ok(account)
@@ -32,11 +35,19 @@ impl Account {
 
     /// The password in `file`, made on first use. Only the account can read it.
     pub(crate) fn password(&self, file: &Path) -> Result<String> {
-        if let Some(password) = fs::read_to_string(file).ok().filter(|text| !text.is_empty()) {
+        if let Some(password) = fs::read_to_string(file)
+            .ok()
+            .filter(|text| !text.is_empty())
+        {
             return Ok(password.trim().to_owned());
         }
         let password = uuid::Uuid::new_v4().simple().to_string();
-        let mut new = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file)?;
+        let mut new = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(file)?;
         new.write_all(password.as_bytes())?;
         new.sync_all()?;
         self.take(file)?;
@@ -70,6 +81,7 @@ impl Account {
 
     fn take(&self, path: &Path) -> Result<()> {
         let (user, group) = self.0.unzip();
-        chown(path, user, group).with_context(|| format!("cannot hand {} to Postgres", path.display()))
+        chown(path, user, group)
+            .with_context(|| format!("cannot hand {} to Postgres", path.display()))
     }
 }

@@ -23,10 +23,12 @@ pub(crate) fn find(data_version: Option<u32>) -> Result<PathBuf> {
 
 fn downloaded(cache: &Path, data_version: Option<u32>) -> Result<PathBuf> {
     let version = data_version.unwrap_or(DOWNLOADED);
-    let folder = download::once(cache, version).context("it could not be downloaded").and_then(|folder| {
-        major_version(&folder).context("the downloaded one does not run here")?;
-        Ok(folder)
-    });
+    let folder = download::once(cache, version)
+        .context("it could not be downloaded")
+        .and_then(|folder| {
+            major_version(&folder).context("the downloaded one does not run here")?;
+            Ok(folder)
+        });
     folder.map_err(|cause| {
         let wanted = match data_version {
             Some(version) => format!("{version}, which made this data,"),
@@ -45,14 +47,18 @@ fn downloaded(cache: &Path, data_version: Option<u32>) -> Result<PathBuf> {
 
 fn candidates() -> Vec<PathBuf> {
     let on_path = which::which_all("initdb").into_iter().flatten();
-    let mut folders: Vec<PathBuf> =
-        on_path.filter_map(|initdb| Some(initdb.canonicalize().ok()?.parent()?.into())).collect();
+    let mut folders: Vec<PathBuf> = on_path
+        .filter_map(|initdb| Some(initdb.canonicalize().ok()?.parent()?.into()))
+        .collect();
     folders.extend(first_line(Command::new("pg_config").arg("--bindir")).map(PathBuf::from));
     for (parent, prefix) in [
         (PathBuf::from("/usr/lib/postgresql"), ""),
         (PathBuf::from("/opt/homebrew/opt"), "postgresql"),
         (PathBuf::from("/usr/local/opt"), "postgresql"),
-        (PathBuf::from("/home/linuxbrew/.linuxbrew/opt"), "postgresql"),
+        (
+            PathBuf::from("/home/linuxbrew/.linuxbrew/opt"),
+            "postgresql",
+        ),
         (download::cache(), ""),
     ] {
         let entries = std::fs::read_dir(parent).into_iter().flatten().flatten();
@@ -71,13 +77,25 @@ fn major_version(folder: &Path) -> Result<u32> {
         line = first_line(Command::new(folder.join(program)).arg("--version"))?;
     }
     let mut numbers = line.split(|c: char| !c.is_ascii_digit());
-    numbers.find_map(|digits| digits.parse().ok()).context("it names no version")
+    numbers
+        .find_map(|digits| digits.parse().ok())
+        .context("it names no version")
 }
 
 fn first_line(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| command.get_program().display().to_string())?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().to_owned())
+    let output = command
+        .output()
+        .with_context(|| command.get_program().display().to_string())?;
+    ensure!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .to_owned())
 }
 
 #[cfg(test)]
@@ -95,7 +113,10 @@ mod tests {
         symlink(broken, folder.join("postgres")).unwrap();
 
         let error = downloaded(cache.path(), None).unwrap_err().to_string();
-        assert!(error.contains("does not run here: postgres: error while loading"), "{error}");
+        assert!(
+            error.contains("does not run here: postgres: error while loading"),
+            "{error}"
+        );
         assert!(error.contains("libxml2.so.2") && error.contains("sudo apt install postgresql"));
     }
 }

@@ -50,7 +50,11 @@ impl Postgres {
         let data_version = fs::read_to_string(directory.join("data/PG_VERSION")).ok();
         let account = Account::for_directory(&directory)?;
         let mut server = Self {
-            binaries: binaries::find(data_version.as_deref().and_then(|text| text.trim().parse().ok()))?,
+            binaries: binaries::find(
+                data_version
+                    .as_deref()
+                    .and_then(|text| text.trim().parse().ok()),
+            )?,
             password: account.password(&directory.join("password"))?,
             port: free_port()?,
             directory,
@@ -73,7 +77,10 @@ impl Postgres {
 
     /// Where `role` connects to `database`. The role `postgres` is the superuser.
     pub fn url_as(&self, role: &str, database: &str) -> String {
-        format!("postgres://{role}:{}@127.0.0.1:{}/{database}?sslmode=disable", self.password, self.port)
+        format!(
+            "postgres://{role}:{}@127.0.0.1:{}/{database}?sslmode=disable",
+            self.password, self.port
+        )
     }
 
     pub fn port(&self) -> u16 {
@@ -98,17 +105,27 @@ impl Postgres {
         if !self.is_running() {
             let has_failed = self.spawned_at.is_some_and(|spawned| spawned >= began);
             let log = self.log_tail();
-            let is_taking_over = log.contains("pre-existing shared memory") || log.contains("lock file");
+            let is_taking_over =
+                log.contains("pre-existing shared memory") || log.contains("lock file");
             if has_failed && (!is_taking_over || began.elapsed() > TAKEOVER_TIMEOUT) {
                 bail!("Postgres did not start:\n{log}");
             }
             self.process = Some(self.spawn()?);
             self.spawned_at = Some(Instant::now());
         }
-        if self.client("pg_isready").args(["--quiet", "--timeout=2"]).status()?.success() {
+        if self
+            .client("pg_isready")
+            .args(["--quiet", "--timeout=2"])
+            .status()?
+            .success()
+        {
             return Ok(true);
         }
-        ensure!(began.elapsed() < START_TIMEOUT, "Postgres is not ready in time:\n{}", self.log_tail());
+        ensure!(
+            began.elapsed() < START_TIMEOUT,
+            "Postgres is not ready in time:\n{}",
+            self.log_tail()
+        );
         Ok(false)
     }
 
@@ -119,7 +136,9 @@ impl Postgres {
 
     /// A crash: the next start recovers from the write-ahead log.
     pub fn kill(&mut self) -> Result<()> {
-        self.process.take().map_or(Ok(()), |process| process.end_with(Signal::SIGKILL))
+        self.process
+            .take()
+            .map_or(Ok(()), |process| process.end_with(Signal::SIGKILL))
     }
 
     /// Runs a psql script as the superuser, and gives its output.
@@ -135,7 +154,11 @@ impl Postgres {
             "--set=ON_ERROR_STOP=on",
             "--file",
         ]);
-        output_of(psql.arg(file.path()).env("PGPASSWORD", &self.password).env("DB_PASSWORD", &self.password))
+        output_of(
+            psql.arg(file.path())
+                .env("PGPASSWORD", &self.password)
+                .env("DB_PASSWORD", &self.password),
+        )
     }
 
     /// Made under another name and then renamed, so that an interrupted first start leaves no half.
@@ -146,17 +169,34 @@ impl Postgres {
         }
         let script = r#"exec "$0" --pgdata="$HERE/data.new" --pwfile="$HERE/password" --username=postgres \
             --auth=scram-sha-256 --encoding=UTF8 --locale=C >&2"#;
-        output_of(&mut self.account.shell(&self.directory, script, &self.binaries.join("initdb"))?)?;
+        output_of(&mut self.account.shell(
+            &self.directory,
+            script,
+            &self.binaries.join("initdb"),
+        )?)?;
         Ok(fs::rename(unfinished, self.directory.join("data"))?)
     }
 
     fn spawn(&self) -> Result<Process> {
         let log = self.directory.join("server.log");
-        OpenOptions::new().create(true).write(true).truncate(true).open(&log)?;
-        let mut command =
-            self.account.shell(&self.directory, process::SCRIPT, &self.binaries.join("postgres"))?;
-        command.args(["-p", &self.port.to_string()]).stderr(OpenOptions::new().append(true).open(log)?);
-        for setting in ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=200"] {
+        OpenOptions::new()
+            .create(true)
+            .write(true)
+            .truncate(true)
+            .open(&log)?;
+        let mut command = self.account.shell(
+            &self.directory,
+            process::SCRIPT,
+            &self.binaries.join("postgres"),
+        )?;
+        command
+            .args(["-p", &self.port.to_string()])
+            .stderr(OpenOptions::new().append(true).open(log)?);
+        for setting in [
+            "listen_addresses=127.0.0.1",
+            "unix_socket_directories=",
+            "max_connections=200",
+        ] {
             command.args(["-c", setting]);
         }
         Process::spawn(command, self.directory.join("data/postmaster.pid"))
@@ -187,14 +227,16 @@ impl Postgres {
 /// connections, so that none takes it while its server is stopped.
 pub fn free_port() -> Result<u16> {
     let candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000));
-    let mut free =
-        candidates.take(200).filter(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok());
+    let mut free = candidates
+        .take(200)
+        .filter(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok());
     free.next().context("no free port on 127.0.0.1")
 }
 
 fn output_of(command: &mut Command) -> Result<String> {
-    let output =
-        command.output().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    let output = command
+        .output()
+        .with_context(|| format!("cannot run {}", command.get_program().display()))?;
     ensure!(
         output.status.success(),
         "setting up Postgres failed:\n{}",

@@ -39,8 +39,11 @@ pub(crate) struct Process {
 impl Process {
     pub(crate) fn spawn(mut command: Command, pid_file: PathBuf) -> Result<Self> {
         // A group of its own, so that Ctrl-C reaches it only after the services have stopped.
-        let shell =
-            command.stdin(Stdio::piped()).process_group(0).spawn().context("cannot start Postgres")?;
+        let shell = command
+            .stdin(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .context("cannot start Postgres")?;
         Ok(Self { shell, pid_file })
     }
 
@@ -51,8 +54,15 @@ impl Process {
     pub(crate) fn end_with(mut self, signal: Signal) -> Result<()> {
         if self.is_alive() {
             let text = std::fs::read_to_string(&self.pid_file)?;
-            let pid = text.lines().next().and_then(|line| line.parse().ok()).filter(|pid| *pid > 1);
-            kill(Pid::from_raw(pid.context("postmaster.pid holds no process id")?), signal)?;
+            let pid = text
+                .lines()
+                .next()
+                .and_then(|line| line.parse().ok())
+                .filter(|pid| *pid > 1);
+            kill(
+                Pid::from_raw(pid.context("postmaster.pid holds no process id")?),
+                signal,
+            )?;
         }
         Ok(())
     }

@@ -11,11 +11,21 @@ fn data_survives_a_crash_and_a_new_start_below_a_private_directory() {
     let directory = home.path().join("with a space/postgres");
 
     let mut server = Postgres::start_in(&directory).unwrap();
-    assert_eq!(server.psql("SHOW fsync; SHOW synchronous_commit;").unwrap(), "on\non");
-    assert_eq!(server.psql("SELECT DISTINCT auth_method FROM pg_hba_file_rules").unwrap(), "scram-sha-256");
+    assert_eq!(
+        server.psql("SHOW fsync; SHOW synchronous_commit;").unwrap(),
+        "on\non"
+    );
+    assert_eq!(
+        server
+            .psql("SELECT DISTINCT auth_method FROM pg_hba_file_rules")
+            .unwrap(),
+        "scram-sha-256"
+    );
     let crosses = "SELECT has_database_privilege('bidservice', 'userservice', 'CONNECT')";
     assert_eq!(server.psql(crosses).unwrap(), "f");
-    server.psql("CREATE TABLE kept AS SELECT 42 AS answer").unwrap();
+    server
+        .psql("CREATE TABLE kept AS SELECT 42 AS answer")
+        .unwrap();
 
     server.kill().unwrap();
     assert!(!server.is_running());
@@ -23,5 +33,11 @@ fn data_survives_a_crash_and_a_new_start_below_a_private_directory() {
     assert_eq!(server.psql("TABLE kept").unwrap(), "42");
 
     drop(server);
-    assert_eq!(Postgres::start_in(&directory).unwrap().psql("TABLE kept").unwrap(), "42");
+    assert_eq!(
+        Postgres::start_in(&directory)
+            .unwrap()
+            .psql("TABLE kept")
+            .unwrap(),
+        "42"
+    );
 }

@@ -17,7 +17,11 @@ pub struct Setting {
 impl Setting {
     /// The value, or a mask in place of a secret.
     pub fn shown(&self) -> &str {
-        if self.secret && !self.value.is_empty() { "******" } else { &self.value }
+        if self.secret && !self.value.is_empty() {
+            "******"
+        } else {
+            &self.value
+        }
     }
 }
 
@@ -65,11 +69,22 @@ impl<'p> Binder<'p> {
                 unread.is_variable() || closest(&last(&unread.key), [last(key).as_str()]).is_some()
             });
             let misplaced = || known().find(|key| crate::same_name(&last(key), &last(&unread.key)));
-            let advice = misspelled.or_else(misplaced).and_then(|key| settings.get_key_value(key));
+            let advice = misspelled
+                .or_else(misplaced)
+                .and_then(|key| settings.get_key_value(key));
             let advice = advice.map_or_else(String::new, |(key, setting)| {
-                format!(" Write `{key}`; its value in effect is `{}`.", setting.shown())
+                format!(
+                    " Write `{key}`; its value in effect is `{}`.",
+                    setting.shown()
+                )
             });
-            root.warn(&unread.key, format!("unknown key, so it has no effect ({}).{advice}", unread.origin));
+            root.warn(
+                &unread.key,
+                format!(
+                    "unknown key, so it has no effect ({}).{advice}",
+                    unread.origin
+                ),
+            );
         }
     }
 }

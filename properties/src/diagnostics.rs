@@ -33,7 +33,10 @@ pub struct ConfigError {
 impl ConfigError {
     #[doc(hidden)]
     pub fn new(place: impl fmt::Display, problem: impl Into<String>) -> Self {
-        Self { place: place.to_string(), problem: problem.into() }
+        Self {
+            place: place.to_string(),
+            problem: problem.into(),
+        }
     }
 }
 

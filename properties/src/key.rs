@@ -10,11 +10,17 @@ pub(crate) struct Segment {
 
 impl Segment {
     pub(crate) fn relaxed(written: &str) -> Self {
-        Self { written: written.to_owned(), canonical: canonical(written) }
+        Self {
+            written: written.to_owned(),
+            canonical: canonical(written),
+        }
     }
 
     pub(crate) fn exact(written: &str) -> Self {
-        Self { written: written.to_owned(), canonical: written.to_owned() }
+        Self {
+            written: written.to_owned(),
+            canonical: written.to_owned(),
+        }
     }
 
     pub(crate) fn index(&self) -> Option<usize> {
@@ -23,7 +29,10 @@ impl Segment {
 }
 
 fn canonical(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .filter(|c| c.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 /// Splits `a.b[c.d].e` into `a`, `b`, `c.d` and `e`.
@@ -33,11 +42,15 @@ pub(crate) fn split(key: &str) -> Vec<Segment> {
     while let Some(first) = rest.chars().next() {
         if first == '.' {
             rest = &rest[1..];
-        } else if let Some((inside, after)) = rest.strip_prefix('[').and_then(|r| r.split_once(']')) {
+        } else if let Some((inside, after)) = rest.strip_prefix('[').and_then(|r| r.split_once(']'))
+        {
             segments.push(Segment::exact(inside));
             rest = after;
         } else {
-            let end = rest.char_indices().skip(1).find(|(_, c)| matches!(c, '.' | '['));
+            let end = rest
+                .char_indices()
+                .skip(1)
+                .find(|(_, c)| matches!(c, '.' | '['));
             let (name, after) = rest.split_at(end.map_or(rest.len(), |(at, _)| at));
             segments.push(Segment::relaxed(name));
             rest = after;
@@ -47,7 +60,11 @@ pub(crate) fn split(key: &str) -> Vec<Segment> {
 }
 
 pub(crate) fn join(segments: &[Segment]) -> String {
-    segments.iter().map(|segment| segment.written.as_str()).collect::<Vec<_>>().join(".")
+    segments
+        .iter()
+        .map(|segment| segment.written.as_str())
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
 /// Whether two names are the same but for case, dashes and underscores.
@@ -60,7 +77,12 @@ pub fn closest<'c>(name: &str, candidates: impl IntoIterator<Item = &'c str>) ->
     let name = canonical(name);
     candidates
         .into_iter()
-        .map(|candidate| (strsim::normalized_damerau_levenshtein(&name, &canonical(candidate)), candidate))
+        .map(|candidate| {
+            (
+                strsim::normalized_damerau_levenshtein(&name, &canonical(candidate)),
+                candidate,
+            )
+        })
         .filter(|(likeness, _)| *likeness >= 0.6)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, candidate)| candidate)

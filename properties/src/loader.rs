@@ -39,19 +39,33 @@ impl Loader {
 
     /// Adds a YAML file and, for each active profile, the `NAME-PROFILE.yml` beside it.
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.sources.push(Source { path: path.into(), text: None, keep: |_| true });
+        self.sources.push(Source {
+            path: path.into(),
+            text: None,
+            keep: |_| true,
+        });
         self
     }
 
     /// Adds YAML text; `name` stands for it in messages.
     pub fn yaml(mut self, name: &str, text: &str) -> Self {
-        self.sources.push(Source { path: name.into(), text: Some(text.to_owned()), keep: |_| true });
+        self.sources.push(Source {
+            path: name.into(),
+            text: Some(text.to_owned()),
+            keep: |_| true,
+        });
         self
     }
 
     /// Activates a profile, or several separated by commas, in place of `spring.profiles.active`.
     pub fn profile(mut self, names: &str) -> Self {
-        self.profiles.extend(names.split(',').map(str::trim).filter(|n| !n.is_empty()).map(str::to_owned));
+        self.profiles.extend(
+            names
+                .split(',')
+                .map(str::trim)
+                .filter(|n| !n.is_empty())
+                .map(str::to_owned),
+        );
         self
     }
 
@@ -73,11 +87,22 @@ impl Loader {
     /// # Errors
     /// If a file cannot be read, is not YAML, or is past the bounds on size, depth and aliases.
     pub fn load(&self) -> Result<Properties, ConfigError> {
-        let read: Vec<_> = self.sources.iter().map(|s| s.read(&s.path)).collect::<Result<_, _>>()?;
-        let unconditional = read.iter().flatten().filter(|document| document.condition.is_unconditional());
+        let read: Vec<_> = self
+            .sources
+            .iter()
+            .map(|s| s.read(&s.path))
+            .collect::<Result<_, _>>()?;
+        let unconditional = read
+            .iter()
+            .flatten()
+            .filter(|document| document.condition.is_unconditional());
         let profiles = profiles::active(&self.profiles, &self.assemble(unconditional))?;
 
-        let mut unused: Vec<&String> = self.profiles.iter().filter(|name| *name != "default").collect();
+        let mut unused: Vec<&String> = self
+            .profiles
+            .iter()
+            .filter(|name| *name != "default")
+            .collect();
         let mut selected = Vec::new();
         for (source, mut documents) in self.sources.iter().zip(read) {
             for profile in &profiles {
@@ -95,11 +120,21 @@ impl Loader {
         }
         // A group selects nothing by its own name.
         let groups = self.assemble(selected.iter());
-        unused.retain(|name| groups.lookup(&format!("spring.profiles.group.{name}")).is_none());
-        unused.retain(|name| groups.lookup(&format!("spring.profiles.group.{name}[0]")).is_none());
+        unused.retain(|name| {
+            groups
+                .lookup(&format!("spring.profiles.group.{name}"))
+                .is_none()
+        });
+        unused.retain(|name| {
+            groups
+                .lookup(&format!("spring.profiles.group.{name}[0]"))
+                .is_none()
+        });
         let warnings = unused.into_iter().map(|name| Warning {
             key: "spring.profiles.active".to_owned(),
-            message: format!("no document or file is for the profile `{name}`, so it changes nothing"),
+            message: format!(
+                "no document or file is for the profile `{name}`, so it changes nothing"
+            ),
         });
         let imports = ["spring.config.import", "spring.config.import[0]"]
             .iter()
@@ -108,22 +143,39 @@ impl Loader {
             key: "spring.config.import".to_owned(),
             message: "imports are not read, so any settings in them have no effect here".to_owned(),
         });
-        Ok(Properties { profiles, warnings: warnings.chain(import_warning).collect(), ..groups })
+        Ok(Properties {
+            profiles,
+            warnings: warnings.chain(import_warning).collect(),
+            ..groups
+        })
     }
 
     fn assemble<'d>(&self, documents: impl Iterator<Item = &'d Document>) -> Properties {
         let in_files = documents.enumerate().flat_map(|(source, document)| {
-            document.entries.iter().map(move |entry| Entry { source, ..entry.clone() })
+            document.entries.iter().map(move |entry| Entry {
+                source,
+                ..entry.clone()
+            })
         });
         let in_environment = self.environment.iter().map(|(name, value)| Entry {
-            path: name.split(['_', '.']).filter(|part| !part.is_empty()).map(Segment::relaxed).collect(),
+            path: name
+                .split(['_', '.'])
+                .filter(|part| !part.is_empty())
+                .map(Segment::relaxed)
+                .collect(),
             value: value.clone(),
-            origin: Origin::Environment { variable: name.clone() },
+            origin: Origin::Environment {
+                variable: name.clone(),
+            },
             source: usize::MAX,
             hidden: false,
         });
         let entries = in_files.chain(in_environment).collect();
-        Properties { entries, environment: self.environment.clone(), ..Properties::default() }
+        Properties {
+            entries,
+            environment: self.environment.clone(),
+            ..Properties::default()
+        }
     }
 }
 
@@ -131,7 +183,10 @@ impl Loader {
 impl fmt::Debug for Loader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let paths: Vec<_> = self.sources.iter().map(|source| &source.path).collect();
-        f.debug_struct("Loader").field("sources", &paths).field("profiles", &self.profiles).finish()
+        f.debug_struct("Loader")
+            .field("sources", &paths)
+            .field("profiles", &self.profiles)
+            .finish()
     }
 }
 
@@ -161,26 +216,41 @@ impl Source {
             return Err(ConfigError::new(name, "larger than 1 MiB"));
         }
         let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
-        let documents = yaml::documents(&name, &text)?.into_iter().map(|mut entries| {
-            let condition = Condition::of(&entries)?;
-            for entry in &mut entries {
-                entry.hidden =
-                    !(self.keep)(&Vec::from_iter(entry.path.iter().map(|step| step.canonical.as_str())));
-            }
-            Ok(Document { condition, entries })
-        });
+        let documents = yaml::documents(&name, &text)?
+            .into_iter()
+            .map(|mut entries| {
+                let condition = Condition::of(&entries)?;
+                for entry in &mut entries {
+                    entry.hidden = !(self.keep)(&Vec::from_iter(
+                        entry.path.iter().map(|step| step.canonical.as_str()),
+                    ));
+                }
+                Ok(Document { condition, entries })
+            });
         documents.collect()
     }
 
     fn profile_file(&self, profile: &str) -> Option<PathBuf> {
-        let stem = self.path.file_stem().filter(|_| self.text.is_none())?.to_string_lossy();
-        let named = |extension| self.path.with_file_name(format!("{stem}-{profile}.{extension}"));
-        ["yml", "yaml"].into_iter().map(named).find(|path| path.is_file())
+        let stem = self
+            .path
+            .file_stem()
+            .filter(|_| self.text.is_none())?
+            .to_string_lossy();
+        let named = |extension| {
+            self.path
+                .with_file_name(format!("{stem}-{profile}.{extension}"))
+        };
+        ["yml", "yaml"]
+            .into_iter()
+            .map(named)
+            .find(|path| path.is_file())
     }
 }
 
 fn read_bounded(path: &Path) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    File::open(path)?
+        .take(MAX_FILE_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }

@@ -16,11 +16,18 @@ pub(crate) fn padded_name(text: &str) -> Option<&str> {
     (name != name.trim()).then(|| name.trim())
 }
 
-fn expand(text: &str, properties: &Properties, depth: usize, lookups: &mut usize) -> Result<String, String> {
+fn expand(
+    text: &str,
+    properties: &Properties,
+    depth: usize,
+    lookups: &mut usize,
+) -> Result<String, String> {
     let mut result = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
-        let Some(end) = outside_braces(after, '}') else { break };
+        let Some(end) = outside_braces(after, '}') else {
+            break;
+        };
         *lookups += 1;
         if depth >= MAX_DEPTH || *lookups > MAX_LOOKUPS || result.len() > MAX_BYTES {
             return Err(format!(

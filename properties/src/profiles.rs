@@ -10,7 +10,10 @@ const MAX_PROFILES: usize = 64;
 const MAX_EXPRESSION_BYTES: usize = 512;
 
 /// `requested`, or else `spring.profiles.active`, with included profiles and groups added.
-pub(crate) fn active(requested: &[String], unconditional: &Properties) -> Result<Vec<String>, ConfigError> {
+pub(crate) fn active(
+    requested: &[String],
+    unconditional: &Properties,
+) -> Result<Vec<String>, ConfigError> {
     let binder = Binder::new(unconditional);
     let section = binder.section("spring.profiles");
     let mut pending = names(&section, "include")?;
@@ -28,7 +31,11 @@ pub(crate) fn active(requested: &[String], unconditional: &Properties) -> Result
             return Err(section.error("active", format!("more than {MAX_PROFILES} profiles")));
         }
         if !active.contains(&profile) {
-            pending.extend(names(&section.section("group"), &profile)?.into_iter().rev());
+            pending.extend(
+                names(&section.section("group"), &profile)?
+                    .into_iter()
+                    .rev(),
+            );
             active.push(profile);
         }
     }
@@ -49,7 +56,10 @@ pub(crate) struct Condition {
 
 impl Condition {
     pub(crate) fn of(document: &[Entry]) -> Result<Self, ConfigError> {
-        let properties = Properties { entries: document.to_vec(), ..Properties::default() };
+        let properties = Properties {
+            entries: document.to_vec(),
+            ..Properties::default()
+        };
         let binder = Binder::new(&properties);
         let spring = binder.section("spring");
         let (modern, legacy) = ("config.activate.on-profile", "profiles");
@@ -66,19 +76,26 @@ impl Condition {
     }
 
     pub(crate) fn mentions(&self, profile: &str) -> bool {
-        self.expressions.iter().any(|expression| tokens(expression).iter().any(|token| token == profile))
+        self.expressions
+            .iter()
+            .any(|expression| tokens(expression).iter().any(|token| token == profile))
     }
 
     pub(crate) fn holds(&self, active: &[String]) -> Result<bool, ConfigError> {
         let mut selected = self.expressions.is_empty();
         for expression in &self.expressions {
             let mut tokens = tokens(expression).into_iter().peekable();
-            let value = (expression.len() <= MAX_EXPRESSION_BYTES).then(|| evaluate(&mut tokens, active));
-            selected |= value.flatten().filter(|_| tokens.next().is_none()).ok_or_else(|| {
-                let problem =
-                    format!("expected names, !, &, | and brackets, in {MAX_EXPRESSION_BYTES} bytes");
-                ConfigError::new(&self.place, problem)
-            })?;
+            let value =
+                (expression.len() <= MAX_EXPRESSION_BYTES).then(|| evaluate(&mut tokens, active));
+            selected |= value
+                .flatten()
+                .filter(|_| tokens.next().is_none())
+                .ok_or_else(|| {
+                    let problem = format!(
+                        "expected names, !, &, | and brackets, in {MAX_EXPRESSION_BYTES} bytes"
+                    );
+                    ConfigError::new(&self.place, problem)
+                })?;
         }
         Ok(selected && !self.needs_cloud_platform)
     }
@@ -86,8 +103,9 @@ impl Condition {
 
 fn tokens(expression: &str) -> Vec<String> {
     let operators = ["!", "&", "|", "(", ")"];
-    let spaced =
-        operators.iter().fold(expression.to_owned(), |text, op| text.replace(op, &format!(" {op} ")));
+    let spaced = operators.iter().fold(expression.to_owned(), |text, op| {
+        text.replace(op, &format!(" {op} "))
+    });
     spaced.split_whitespace().map(str::to_owned).collect()
 }
 
@@ -96,12 +114,20 @@ type Tokens = Peekable<IntoIter<String>>;
 /// As in Spring, `&` and `|` may be mixed only with brackets.
 fn evaluate(tokens: &mut Tokens, active: &[String]) -> Option<bool> {
     let mut value = operand(tokens, active)?;
-    let Some(operator) = tokens.peek().filter(|token| *token == "&" || *token == "|").cloned() else {
+    let Some(operator) = tokens
+        .peek()
+        .filter(|token| *token == "&" || *token == "|")
+        .cloned()
+    else {
         return Some(value);
     };
     while tokens.next_if_eq(&operator).is_some() {
         let next = operand(tokens, active)?;
-        value = if operator == "&" { value && next } else { value || next };
+        value = if operator == "&" {
+            value && next
+        } else {
+            value || next
+        };
     }
     Some(value)
 }

@@ -29,7 +29,12 @@ impl Properties {
         }
         let path = key::split(name);
         let exact = self.environment.get(name);
-        let relaxed = || self.entries.iter().rfind(|entry| entry.is_at(&path)).map(|entry| &entry.value);
+        let relaxed = || {
+            self.entries
+                .iter()
+                .rfind(|entry| entry.is_at(&path))
+                .map(|entry| &entry.value)
+        };
         exact.or_else(relaxed).map(String::as_str)
     }
 }
@@ -39,17 +44,30 @@ impl Properties {
 pub fn flatten(properties: &Properties) -> String {
     let quoted = |text: &str| {
         let plain = |c: char| matches!(c, ' '..='~') && c != '"' && c != '\\';
-        let escape = |c: char| if plain(c) { c.to_string() } else { format!("\\U{:08x}", u32::from(c)) };
+        let escape = |c: char| {
+            if plain(c) {
+                c.to_string()
+            } else {
+                format!("\\U{:08x}", u32::from(c))
+            }
+        };
         format!("\"{}\"", text.chars().map(escape).collect::<String>())
     };
     let step = |step: &Segment| {
         let is_relaxed = *step == Segment::relaxed(&step.written) && step.index().is_none();
-        if is_relaxed { format!(".{}", step.written) } else { format!("[{}]", step.written) }
+        if is_relaxed {
+            format!(".{}", step.written)
+        } else {
+            format!("[{}]", step.written)
+        }
     };
     let wanted = |entry: &&Entry| {
         !entry.is_variable()
             && !entry.hidden
-            && entry.path.first().is_some_and(|first| first.canonical != "spring")
+            && entry
+                .path
+                .first()
+                .is_some_and(|first| first.canonical != "spring")
     };
     let (mut yaml, mut source) = (String::new(), None);
     for entry in properties.entries.iter().filter(wanted) {
@@ -57,8 +75,13 @@ pub fn flatten(properties: &Properties) -> String {
             yaml.push_str("---\n");
         }
         let key: String = entry.path.iter().map(step).collect();
-        let value = placeholder::resolve(&entry.value, properties).unwrap_or_else(|_| entry.value.clone());
-        yaml.push_str(&format!("{}: {}\n", quoted(key.trim_start_matches('.')), quoted(&value)));
+        let value =
+            placeholder::resolve(&entry.value, properties).unwrap_or_else(|_| entry.value.clone());
+        yaml.push_str(&format!(
+            "{}: {}\n",
+            quoted(key.trim_start_matches('.')),
+            quoted(&value)
+        ));
     }
     yaml
 }
@@ -66,7 +89,9 @@ pub fn flatten(properties: &Properties) -> String {
 /// Leaves the values out, since some are secrets.
 impl fmt::Debug for Properties {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Properties").field("profiles", &self.profiles).finish_non_exhaustive()
+        f.debug_struct("Properties")
+            .field("profiles", &self.profiles)
+            .finish_non_exhaustive()
     }
 }
 
@@ -94,7 +119,8 @@ impl Entry {
     pub(crate) fn step(&self, from: usize, wanted: &Segment) -> Option<usize> {
         if !self.is_variable() {
             let segment = self.path.get(from)?;
-            let matches = segment.canonical == wanted.canonical || segment.written == wanted.written;
+            let matches =
+                segment.canonical == wanted.canonical || segment.written == wanted.written;
             return matches.then_some(from + 1);
         }
         let mut rest = wanted.canonical.as_str();
@@ -108,7 +134,8 @@ impl Entry {
     }
 
     pub(crate) fn walk(&self, from: usize, path: &[Segment]) -> Option<usize> {
-        path.iter().try_fold(from, |at, segment| self.step(at, segment))
+        path.iter()
+            .try_fold(from, |at, segment| self.step(at, segment))
     }
 
     fn is_at(&self, path: &[Segment]) -> bool {

@@ -45,7 +45,11 @@ impl<'b> Member<'b> {
 
     fn without_indexes(&self) -> &'b [Segment] {
         let rest = self.rest();
-        &rest[..rest.iter().skip(1).position(|s| s.index().is_some()).map_or(rest.len(), |at| at + 1)]
+        &rest[..rest
+            .iter()
+            .skip(1)
+            .position(|s| s.index().is_some())
+            .map_or(rest.len(), |at| at + 1)]
     }
 }
 
@@ -59,11 +63,22 @@ pub struct Section<'b> {
 
 impl<'b> Section<'b> {
     pub(crate) fn root(binder: &'b Binder<'b>) -> Self {
-        let entries = binder.properties.entries.iter().enumerate().filter(|(_, entry)| !entry.hidden);
+        let entries = binder
+            .properties
+            .entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| !entry.hidden);
         Self {
             binder,
             path: Vec::new(),
-            members: entries.map(|(id, entry)| Member { id, entry, depth: 0 }).collect(),
+            members: entries
+                .map(|(id, entry)| Member {
+                    id,
+                    entry,
+                    depth: 0,
+                })
+                .collect(),
         }
     }
 
@@ -72,9 +87,18 @@ impl<'b> Section<'b> {
     }
 
     fn descend(&self, steps: &[Segment]) -> Self {
-        let below = |m: &Member<'b>| Some(Member { depth: m.entry.walk(m.depth, steps)?, ..*m });
+        let below = |m: &Member<'b>| {
+            Some(Member {
+                depth: m.entry.walk(m.depth, steps)?,
+                ..*m
+            })
+        };
         let members = self.members.iter().filter_map(below).collect();
-        Self { binder: self.binder, path: [&self.path, steps].concat(), members }
+        Self {
+            binder: self.binder,
+            path: [&self.path, steps].concat(),
+            members,
+        }
     }
 
     pub fn path(&self) -> String {
@@ -100,17 +124,31 @@ impl<'b> Section<'b> {
         let mut names: Vec<&[Segment]> = Vec::new();
         let mut seen = HashSet::new();
         for member in &self.members {
-            let Some(name) = name_of(member) else { continue };
+            let Some(name) = name_of(member) else {
+                continue;
+            };
             let overrides = |known: &&[Segment]| member.entry.walk(member.depth, known).is_some();
             let canonical: Vec<_> = name.iter().map(|segment| &segment.canonical).collect();
-            if !(member.entry.is_variable() && names.iter().any(overrides)) && seen.insert(canonical) {
+            if !(member.entry.is_variable() && names.iter().any(overrides))
+                && seen.insert(canonical)
+            {
                 names.push(name);
             }
         }
         let child = |name: &[Segment]| {
             let section = self.descend(name);
-            let only_in_environment = section.members.iter().all(|member| member.entry.is_variable());
-            (if only_in_environment { key::join(name).to_lowercase() } else { key::join(name) }, section)
+            let only_in_environment = section
+                .members
+                .iter()
+                .all(|member| member.entry.is_variable());
+            (
+                if only_in_environment {
+                    key::join(name).to_lowercase()
+                } else {
+                    key::join(name)
+                },
+                section,
+            )
         };
         names.into_iter().map(child).collect()
     }
@@ -122,19 +160,37 @@ impl<'b> Section<'b> {
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Option<Found<T>>, ConfigError> {
         let section = self.section(key);
-        let exact: Vec<_> = section.members.iter().filter(|member| member.rest().is_empty()).collect();
-        self.binder.read.borrow_mut().extend(exact.iter().map(|member| member.id));
-        let Some((last, earlier)) = exact.split_last() else { return Ok(None) };
-        if let Some(twin) = earlier.last().filter(|member| member.entry.source == last.entry.source) {
+        let exact: Vec<_> = section
+            .members
+            .iter()
+            .filter(|member| member.rest().is_empty())
+            .collect();
+        self.binder
+            .read
+            .borrow_mut()
+            .extend(exact.iter().map(|member| member.id));
+        let Some((last, earlier)) = exact.split_last() else {
+            return Ok(None);
+        };
+        if let Some(twin) = earlier
+            .last()
+            .filter(|member| member.entry.source == last.entry.source)
+        {
             let (first, second) = (&twin.entry.origin, &last.entry.origin);
-            self.warn(key, format!("set at both {first} and {second}; the second is in effect."));
+            self.warn(
+                key,
+                format!("set at both {first} and {second}; the second is in effect."),
+            );
         }
         let text = section.resolve(last.entry)?;
         if text.is_empty() {
             return Ok(None);
         }
         let value = parse(&text).map_err(|expected| section.mismatch(last.entry, &expected))?;
-        Ok(Some(Found { value, origin: last.entry.origin.clone() }))
+        Ok(Some(Found {
+            value,
+            origin: last.entry.origin.clone(),
+        }))
     }
 
     /// A list written as items, with commas, or as one value. A later source replaces it whole.
@@ -153,10 +209,17 @@ impl<'b> Section<'b> {
             }
             items.insert(index, member.entry);
         }
-        let Some(origin) = items.values().next().map(|entry| entry.origin.clone()) else { return Ok(None) };
+        let Some(origin) = items.values().next().map(|entry| entry.origin.clone()) else {
+            return Ok(None);
+        };
         let mut value = Vec::new();
         for entry in items.into_values() {
-            for item in section.resolve(entry)?.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+            for item in section
+                .resolve(entry)?
+                .split(',')
+                .map(str::trim)
+                .filter(|item| !item.is_empty())
+            {
                 value.push(T::parse(item).map_err(|expected| section.mismatch(entry, &expected))?);
             }
         }
@@ -167,7 +230,10 @@ impl<'b> Section<'b> {
         let found = self.find_with(key, T::parse)?;
         self.note(
             key,
-            found.as_ref().map(|found| found.value.show()).unwrap_or_default(),
+            found
+                .as_ref()
+                .map(|found| found.value.show())
+                .unwrap_or_default(),
             found.as_ref(),
             false,
         );
@@ -178,14 +244,23 @@ impl<'b> Section<'b> {
         self.get_with(key, default, T::parse)
     }
 
-    pub fn within<T>(&self, key: &str, default: T, range: RangeInclusive<T>) -> Result<T, ConfigError>
+    pub fn within<T>(
+        &self,
+        key: &str,
+        default: T,
+        range: RangeInclusive<T>,
+    ) -> Result<T, ConfigError>
     where
         T: Property + PartialOrd,
     {
         self.get_with(key, default, |text| {
             let bounds = format!("from {} to {}", range.start().show(), range.end().show());
             let value = T::parse(text).map_err(|expected| format!("{expected}, {bounds}"))?;
-            if range.contains(&value) { Ok(value) } else { Err(format!("a value {bounds}")) }
+            if range.contains(&value) {
+                Ok(value)
+            } else {
+                Err(format!("a value {bounds}"))
+            }
         })
     }
 
@@ -196,14 +271,23 @@ impl<'b> Section<'b> {
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<T, ConfigError> {
         let found = self.find_with(key, parse)?;
-        self.note(key, found.as_ref().map_or(&default, |found| &found.value).show(), found.as_ref(), false);
+        self.note(
+            key,
+            found.as_ref().map_or(&default, |found| &found.value).show(),
+            found.as_ref(),
+            false,
+        );
         Ok(found.map_or(default, |found| found.value))
     }
 
     pub fn list<T: Property>(&self, key: &str, default: Vec<T>) -> Result<Vec<T>, ConfigError> {
         let found = self.find_list::<T>(key)?;
-        let shown: Vec<_> =
-            found.as_ref().map_or(&default, |found| &found.value).iter().map(T::show).collect();
+        let shown: Vec<_> = found
+            .as_ref()
+            .map_or(&default, |found| &found.value)
+            .iter()
+            .map(T::show)
+            .collect();
         self.note(key, shown.join(", "), found.as_ref(), false);
         Ok(found.map_or(default, |found| found.value))
     }
@@ -213,7 +297,10 @@ impl<'b> Section<'b> {
         let found = self.find_with(key, String::parse)?;
         self.note(
             key,
-            found.as_ref().map(|found| found.value.clone()).unwrap_or_default(),
+            found
+                .as_ref()
+                .map(|found| found.value.clone())
+                .unwrap_or_default(),
             found.as_ref(),
             true,
         );
@@ -232,7 +319,11 @@ impl<'b> Section<'b> {
             let is_empty = member.entry.value.is_empty() && member.rest() == rest;
             if !is_empty && reported.insert(key.clone()) {
                 let rest = rest.iter().map(|segment| segment.written.clone()).collect();
-                unread.push(Unread { key, rest, origin: member.entry.origin.clone() });
+                unread.push(Unread {
+                    key,
+                    rest,
+                    origin: member.entry.origin.clone(),
+                });
             }
         }
         unread
@@ -240,7 +331,12 @@ impl<'b> Section<'b> {
 
     /// Steps below this section of each key written there, read or not.
     pub fn written(&self) -> impl Iterator<Item = Vec<&'b str>> {
-        self.members.iter().map(|m| m.without_indexes().iter().map(|s| s.written.as_str()).collect())
+        self.members.iter().map(|m| {
+            m.without_indexes()
+                .iter()
+                .map(|s| s.written.as_str())
+                .collect()
+        })
     }
 
     pub fn error(&self, key: &str, problem: impl Into<String>) -> ConfigError {
@@ -252,7 +348,10 @@ impl<'b> Section<'b> {
     }
 
     pub fn warn(&self, key: &str, message: impl Into<String>) {
-        let warning = Warning { key: self.full(key), message: message.into() };
+        let warning = Warning {
+            key: self.full(key),
+            message: message.into(),
+        };
         let mut warnings = self.binder.warnings.borrow_mut();
         if !warnings.contains(&warning) {
             warnings.push(warning);
@@ -264,26 +363,48 @@ impl<'b> Section<'b> {
     }
 
     fn note<T>(&self, key: &str, value: String, found: Option<&Found<T>>, secret: bool) {
-        let setting = Setting { value, origin: found.map(|found| found.origin.clone()), secret };
-        self.binder.settings.borrow_mut().insert(self.full(key), setting);
+        let setting = Setting {
+            value,
+            origin: found.map(|found| found.origin.clone()),
+            secret,
+        };
+        self.binder
+            .settings
+            .borrow_mut()
+            .insert(self.full(key), setting);
     }
 
     fn resolve(&self, entry: &Entry) -> Result<String, ConfigError> {
         if let Some(name) = placeholder::padded_name(&entry.value) {
             let advice = format!("remove the space in the placeholder, or {name} is never read");
-            self.warn("", format!("the placeholder's default is in effect ({}): {advice}.", entry.origin));
+            self.warn(
+                "",
+                format!(
+                    "the placeholder's default is in effect ({}): {advice}.",
+                    entry.origin
+                ),
+            );
         }
         let text = placeholder::resolve(&entry.value, self.binder.properties);
-        Ok(text.map_err(|problem| self.error_at(entry, problem))?.trim().to_owned())
+        Ok(text
+            .map_err(|problem| self.error_at(entry, problem))?
+            .trim()
+            .to_owned())
     }
 
     /// Quotes the value as written, since a placeholder may stand for a secret.
     fn mismatch(&self, entry: &Entry, expected: &str) -> ConfigError {
         let written: String = entry.value.chars().take(80).collect();
-        self.error_at(entry, format!("expected {expected}, found `{}`", written.escape_debug()))
+        self.error_at(
+            entry,
+            format!("expected {expected}, found `{}`", written.escape_debug()),
+        )
     }
 
     fn error_at(&self, entry: &Entry, problem: impl Into<String>) -> ConfigError {
-        ConfigError::new(format!("{}: {}", entry.origin, key::join(&entry.path)), problem)
+        ConfigError::new(
+            format!("{}: {}", entry.origin, key::join(&entry.path)),
+            problem,
+        )
     }
 }

@@ -51,7 +51,10 @@ whole_number_property!(u16, u32, usize, i64);
 
 impl Property for f64 {
     fn parse(text: &str) -> Result<Self, String> {
-        text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or_else(|| "a number".to_owned())
+        text.parse()
+            .ok()
+            .filter(|number: &f64| number.is_finite())
+            .ok_or_else(|| "a number".to_owned())
     }
 
     fn show(&self) -> String {
@@ -85,7 +88,11 @@ const UNITS: [(&str, u128); 7] = [
 
 impl Property for Duration {
     fn parse(text: &str) -> Result<Self, String> {
-        let parsed = if text.starts_with(['P', 'p']) { iso_duration(text) } else { simple_duration(text) };
+        let parsed = if text.starts_with(['P', 'p']) {
+            iso_duration(text)
+        } else {
+            simple_duration(text)
+        };
         parsed
             .filter(|duration| *duration <= MAX_DURATION)
             .ok_or_else(|| "a duration such as 10s, 500ms, 10000 or PT10S".to_owned())
@@ -93,7 +100,10 @@ impl Property for Duration {
 
     fn show(&self) -> String {
         let nanos = self.as_nanos();
-        match UNITS.iter().find(|(_, size)| nanos >= *size && nanos.is_multiple_of(*size)) {
+        match UNITS
+            .iter()
+            .find(|(_, size)| nanos >= *size && nanos.is_multiple_of(*size))
+        {
             Some((unit, size)) => format!("{}{unit}", nanos / size),
             None => "0ms".to_owned(),
         }
@@ -102,13 +112,22 @@ impl Property for Duration {
 
 fn simple_duration(text: &str) -> Option<Duration> {
     let number = text.trim_end_matches(char::is_alphabetic);
-    let unit = if number == text { "ms" } else { &text[number.len()..] };
-    let (_, size) = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
+    let unit = if number == text {
+        "ms"
+    } else {
+        &text[number.len()..]
+    };
+    let (_, size) = UNITS
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
     let nanos = u128::from(number.replace('_', "").parse::<u64>().ok()?) * size;
     Some(Duration::from_nanos(nanos.try_into().ok()?))
 }
 
 fn iso_duration(text: &str) -> Option<Duration> {
     let span: jiff::Span = text.parse().ok()?;
-    span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+    span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+        .ok()?
+        .try_into()
+        .ok()
 }

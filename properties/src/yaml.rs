@@ -81,7 +81,11 @@ impl<'t> Reader<'t> {
         match root.as_deref() {
             Some(map @ Node::Map(_)) => self.flatten(map, &mut Vec::new(), 0, &mut entries)?,
             Some(Node::Scalar { text, .. }) if text.is_empty() => {}
-            _ => return Err(self.error("expected YAML `key: value` lines (a .properties file is not read)")),
+            _ => {
+                return Err(
+                    self.error("expected YAML `key: value` lines (a .properties file is not read)")
+                );
+            }
         }
         Ok(entries)
     }
@@ -93,8 +97,18 @@ impl<'t> Reader<'t> {
             Event::Scalar(text, style, anchor, _) => {
                 let plain = style == saphyr_parser::ScalarStyle::Plain;
                 let null = plain && matches!(&*text, "~" | "null" | "Null" | "NULL");
-                let text = if null { String::new() } else { text.replace(AT_SIGN, "@") };
-                (Node::Scalar { text, line: self.line }, anchor)
+                let text = if null {
+                    String::new()
+                } else {
+                    text.replace(AT_SIGN, "@")
+                };
+                (
+                    Node::Scalar {
+                        text,
+                        line: self.line,
+                    },
+                    anchor,
+                )
             }
             Event::SequenceStart(anchor, _) => {
                 let (mut items, line) = (Vec::new(), self.line);
@@ -106,7 +120,9 @@ impl<'t> Reader<'t> {
             Event::MappingStart(anchor, _) => (self.map(depth)?, anchor),
             Event::Alias(anchor) => {
                 let node = self.anchors.get(&anchor).cloned();
-                return node.map(Some).ok_or_else(|| self.error("an alias refers to the node it is in"));
+                return node
+                    .map(Some)
+                    .ok_or_else(|| self.error("an alias refers to the node it is in"));
             }
             _ => return Ok(None),
         };
@@ -122,7 +138,9 @@ impl<'t> Reader<'t> {
             if key != "<<" && !seen.insert(key.clone()) {
                 return Err(self.error(format!("the key `{key}` appears twice in one map")));
             }
-            let value = self.node(depth + 1)?.ok_or_else(|| self.error("a key has no value"))?;
+            let value = self
+                .node(depth + 1)?
+                .ok_or_else(|| self.error("a key has no value"))?;
             match (&*key, &*value) {
                 ("<<", Node::List { items, .. }) => merged.extend(items.iter().cloned()),
                 ("<<", _) => merged.push(value),
@@ -130,7 +148,9 @@ impl<'t> Reader<'t> {
             }
         }
         for parent in merged {
-            let Node::Map(inherited) = &*parent else { return Err(self.error("`<<` takes only maps")) };
+            let Node::Map(inherited) = &*parent else {
+                return Err(self.error("`<<` takes only maps"));
+            };
             for (key, value) in inherited {
                 self.spend(key.len())?;
                 if seen.insert(key.clone()) {
@@ -166,14 +186,19 @@ impl<'t> Reader<'t> {
         self.spend(path.iter().map(|segment| segment.written.len()).sum())?;
         let children: Vec<(Vec<Segment>, &Rc<Node>)> = match node {
             Node::Scalar { text, line } => return self.emit(path, text, *line, entries),
-            Node::List { items, line } if items.is_empty() => return self.emit(path, "", *line, entries),
+            Node::List { items, line } if items.is_empty() => {
+                return self.emit(path, "", *line, entries);
+            }
             Node::Map(pairs) if pairs.is_empty() => return self.emit(path, "", self.line, entries),
             Node::List { items, .. } => items
                 .iter()
                 .enumerate()
                 .map(|(i, item)| (vec![Segment::exact(&i.to_string())], item))
                 .collect(),
-            Node::Map(pairs) => pairs.iter().map(|(key, value)| (key::split(key), value)).collect(),
+            Node::Map(pairs) => pairs
+                .iter()
+                .map(|(key, value)| (key::split(key), value))
+                .collect(),
         };
         for (segments, child) in children {
             let parent = path.len();
@@ -192,8 +217,17 @@ impl<'t> Reader<'t> {
         to: &mut Vec<Entry>,
     ) -> Result<(), ConfigError> {
         self.spend(text.len())?;
-        let origin = Origin::File { name: Arc::clone(&self.name), line };
-        to.push(Entry { path: path.to_vec(), value: text.to_owned(), origin, source: 0, hidden: false });
+        let origin = Origin::File {
+            name: Arc::clone(&self.name),
+            line,
+        };
+        to.push(Entry {
+            path: path.to_vec(),
+            value: text.to_owned(),
+            origin,
+            source: 0,
+            hidden: false,
+        });
         Ok(())
     }
 
@@ -210,9 +244,9 @@ impl<'t> Reader<'t> {
         self.bytes += bytes;
         if self.nodes > MAX_NODES || self.bytes > MAX_EXPANDED_BYTES {
             let mebibytes = MAX_EXPANDED_BYTES >> 20;
-            return Err(
-                self.error(format!("more than {MAX_NODES} nodes or {mebibytes} MiB with aliases expanded"))
-            );
+            return Err(self.error(format!(
+                "more than {MAX_NODES} nodes or {mebibytes} MiB with aliases expanded"
+            )));
         }
         Ok(())
     }

@@ -36,17 +36,28 @@ pub enum Growth {
 impl Backoff {
     /// The same wait each time.
     pub fn fixed(wait: Duration) -> Self {
-        Self { wait, growth: Growth::Fixed, jitter: None, max_wait: None }
+        Self {
+            wait,
+            growth: Growth::Fixed,
+            jitter: None,
+            max_wait: None,
+        }
     }
 
     /// `wait`, then twice that, then three times, and so on.
     pub fn linear(wait: Duration) -> Self {
-        Self { growth: Growth::Linear, ..Self::fixed(wait) }
+        Self {
+            growth: Growth::Linear,
+            ..Self::fixed(wait)
+        }
     }
 
     /// `wait`, then each wait times `multiplier`.
     pub fn exponential(wait: Duration, multiplier: f64) -> Self {
-        Self { growth: Growth::Exponential(multiplier), ..Self::fixed(wait) }
+        Self {
+            growth: Growth::Exponential(multiplier),
+            ..Self::fixed(wait)
+        }
     }
 
     /// The wait after the `failures`-th failure, counted from 1.
@@ -72,15 +83,21 @@ impl Backoff {
             let millis = low + random.min(1.0 - 1e-9) * (high - low + 1.0);
             wait = Duration::from_millis(millis.max(1.0) as u64);
         }
-        wait.min(self.max_wait.unwrap_or(MAX_DURATION)).min(MAX_DURATION)
+        wait.min(self.max_wait.unwrap_or(MAX_DURATION))
+            .min(MAX_DURATION)
     }
 
     pub(crate) fn validate(&self) -> Result<(), InvalidConfig> {
         if let Growth::Exponential(multiplier) = self.growth {
-            ensure(multiplier > 0.0 && multiplier.is_finite(), "the multiplier", "above 0")?;
+            ensure(
+                multiplier > 0.0 && multiplier.is_finite(),
+                "the multiplier",
+                "above 0",
+            )?;
         }
         ensure(
-            self.jitter.is_none_or(|factor| (0.0..1.0).contains(&factor)),
+            self.jitter
+                .is_none_or(|factor| (0.0..1.0).contains(&factor)),
             "jitter",
             "at least 0 and below 1",
         )?;

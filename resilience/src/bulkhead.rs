@@ -28,7 +28,11 @@ pub struct BulkheadConfig {
 
 impl Default for BulkheadConfig {
     fn default() -> Self {
-        Self { max_concurrent_calls: 25, max_wait_duration: Duration::ZERO, queue_capacity: 10_000 }
+        Self {
+            max_concurrent_calls: 25,
+            max_wait_duration: Duration::ZERO,
+            queue_capacity: 10_000,
+        }
     }
 }
 
@@ -101,7 +105,10 @@ impl Bulkhead {
     pub(crate) fn from_valid(name: &str, config: BulkheadConfig) -> Self {
         Self(Arc::new(Shared {
             slots: Semaphore::new(config.max_concurrent_calls as usize),
-            state: Mutex::new(State { config, rejected: 0 }),
+            state: Mutex::new(State {
+                config,
+                rejected: 0,
+            }),
             surplus: AtomicU32::new(0),
             waiting: AtomicU32::new(0),
             events: Events::new(name),
@@ -127,12 +134,17 @@ impl Bulkhead {
 
     pub(crate) fn apply(&self, config: BulkheadConfig) {
         let mut state = self.0.state.lock();
-        let (old, new) = (state.config.max_concurrent_calls, config.max_concurrent_calls);
+        let (old, new) = (
+            state.config.max_concurrent_calls,
+            config.max_concurrent_calls,
+        );
         if new >= old {
             self.0.add_slots(new - old);
         } else {
             let removed = self.0.slots.forget_permits((old - new) as usize) as u32;
-            self.0.surplus.fetch_add(old - new - removed, Ordering::AcqRel);
+            self.0
+                .surplus
+                .fetch_add(old - new - removed, Ordering::AcqRel);
         }
         state.config = config;
     }
@@ -149,9 +161,15 @@ impl Bulkhead {
         let mut permit = self.0.slots.try_acquire().ok();
         if permit.is_none() {
             let config = self.config();
-            let (wait, waiting) = (config.max_wait_duration.min(time_left()), Waiting::new(&self.0.waiting));
+            let (wait, waiting) = (
+                config.max_wait_duration.min(time_left()),
+                Waiting::new(&self.0.waiting),
+            );
             if !wait.is_zero() && waiting.ahead < config.queue_capacity {
-                permit = tokio::time::timeout(wait, self.0.slots.acquire()).await.ok().and_then(Result::ok);
+                permit = tokio::time::timeout(wait, self.0.slots.acquire())
+                    .await
+                    .ok()
+                    .and_then(Result::ok);
             }
         }
         let Some(permit) = permit else {
@@ -188,8 +206,12 @@ impl Shared {
     /// Cancels surplus first, and hands out the rest.
     fn add_slots(&self, count: u32) {
         let cancel = |surplus: u32| (surplus > 0).then(|| surplus.saturating_sub(count));
-        let surplus = self.surplus.fetch_update(Ordering::AcqRel, Ordering::Acquire, cancel).unwrap_or(0);
-        self.slots.add_permits(count.saturating_sub(surplus) as usize);
+        let surplus = self
+            .surplus
+            .fetch_update(Ordering::AcqRel, Ordering::Acquire, cancel)
+            .unwrap_or(0);
+        self.slots
+            .add_permits(count.saturating_sub(surplus) as usize);
     }
 }
 

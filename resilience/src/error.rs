@@ -91,10 +91,22 @@ pub struct InvalidConfig {
     pub expected: &'static str,
 }
 
-pub(crate) fn ensure(holds: bool, field: &'static str, expected: &'static str) -> Result<(), InvalidConfig> {
-    if holds { Ok(()) } else { Err(InvalidConfig { field, expected }) }
+pub(crate) fn ensure(
+    holds: bool,
+    field: &'static str,
+    expected: &'static str,
+) -> Result<(), InvalidConfig> {
+    if holds {
+        Ok(())
+    } else {
+        Err(InvalidConfig { field, expected })
+    }
 }
 
 pub(crate) fn ensure_bounded(duration: Duration, field: &'static str) -> Result<(), InvalidConfig> {
-    ensure(duration <= gmap_properties::MAX_DURATION, field, "at most 3650 days")
+    ensure(
+        duration <= gmap_properties::MAX_DURATION,
+        field,
+        "at most 3650 days",
+    )
 }

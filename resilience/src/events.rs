@@ -59,8 +59,16 @@ impl<K> Subscription<K> {
 
 impl<K: Clone> Events<K> {
     pub(crate) fn new(name: &str) -> Self {
-        let inner = Inner { capacity: 0, recent: VecDeque::new(), subscribers: Vec::new() };
-        Self { name: name.into(), wanted: AtomicBool::new(false), inner: Mutex::new(inner) }
+        let inner = Inner {
+            capacity: 0,
+            recent: VecDeque::new(),
+            subscribers: Vec::new(),
+        };
+        Self {
+            name: name.into(),
+            wanted: AtomicBool::new(false),
+            inner: Mutex::new(inner),
+        }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -102,12 +110,22 @@ impl<K: Clone> Events<K> {
     }
 
     fn deliver(&self, kind: K) {
-        let event = Event { name: Arc::clone(&self.name), time: SystemTime::now(), kind };
+        let event = Event {
+            name: Arc::clone(&self.name),
+            time: SystemTime::now(),
+            kind,
+        };
         let mut inner = self.inner.lock();
         let mut abandoned = false;
-        for subscriber in inner.subscribers.iter().filter(|subscriber| (subscriber.accepts)(&event.kind)) {
-            abandoned |=
-                matches!(subscriber.queue.try_send(event.clone()), Err(mpsc::error::TrySendError::Closed(_)));
+        for subscriber in inner
+            .subscribers
+            .iter()
+            .filter(|subscriber| (subscriber.accepts)(&event.kind))
+        {
+            abandoned |= matches!(
+                subscriber.queue.try_send(event.clone()),
+                Err(mpsc::error::TrySendError::Closed(_))
+            );
         }
         if abandoned {
             self.tidy(&mut inner);
@@ -121,7 +139,12 @@ impl<K: Clone> Events<K> {
     }
 
     fn tidy(&self, inner: &mut Inner<K>) {
-        inner.subscribers.retain(|subscriber| !subscriber.queue.is_closed());
-        self.wanted.store(inner.capacity > 0 || !inner.subscribers.is_empty(), Ordering::Relaxed);
+        inner
+            .subscribers
+            .retain(|subscriber| !subscriber.queue.is_closed());
+        self.wanted.store(
+            inner.capacity > 0 || !inner.subscribers.is_empty(),
+            Ordering::Relaxed,
+        );
     }
 }

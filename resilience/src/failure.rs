@@ -40,7 +40,11 @@ impl FailureKind {
     pub fn is_local(self) -> bool {
         matches!(
             self,
-            Self::CircuitOpen | Self::RateLimited | Self::BulkheadFull | Self::Paused | Self::Cancelled
+            Self::CircuitOpen
+                | Self::RateLimited
+                | Self::BulkheadFull
+                | Self::Paused
+                | Self::Cancelled
         )
     }
 }
@@ -75,7 +79,10 @@ pub struct FailureSet {
 impl FailureSet {
     /// Every kind.
     pub fn all() -> Self {
-        Self { everything: true, kinds: BTreeSet::new() }
+        Self {
+            everything: true,
+            kinds: BTreeSet::new(),
+        }
     }
 
     /// No kind.
@@ -96,7 +103,10 @@ impl FailureSet {
 
 impl FromIterator<FailureKind> for FailureSet {
     fn from_iter<I: IntoIterator<Item = FailureKind>>(kinds: I) -> Self {
-        Self { everything: false, kinds: kinds.into_iter().collect() }
+        Self {
+            everything: false,
+            kinds: kinds.into_iter().collect(),
+        }
     }
 }
 

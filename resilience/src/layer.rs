@@ -74,7 +74,11 @@ where
 
     fn call(&mut self, request: R) -> Self::Future {
         let Self(pipeline, inner) = self.clone();
-        Box::pin(async move { pipeline.run(move || send(inner.clone(), request.clone())).await })
+        Box::pin(async move {
+            pipeline
+                .run(move || send(inner.clone(), request.clone()))
+                .await
+        })
     }
 }
 

@@ -8,7 +8,8 @@ use gmap_properties::MAX_DURATION;
 use tokio::time::Instant;
 
 use crate::{
-    Bulkhead, CircuitBreaker, Classify, Error, FailureKind, RateLimiter, Refusal, Retry, TimeLimiter,
+    Bulkhead, CircuitBreaker, Classify, Error, FailureKind, RateLimiter, Refusal, Retry,
+    TimeLimiter,
 };
 
 /// Any one policy.
@@ -66,14 +67,26 @@ impl Pipeline {
     /// Adds `policy` inside those added so far.
     #[must_use]
     pub fn with(self, policy: impl Into<Policy>) -> Self {
-        Self { policies: self.policies.iter().cloned().chain([policy.into()]).collect() }
+        Self {
+            policies: self
+                .policies
+                .iter()
+                .cloned()
+                .chain([policy.into()])
+                .collect(),
+        }
     }
 
     /// The same policies less any retry, for a call that is not safe to repeat.
     #[must_use]
     pub fn without_retry(&self) -> Self {
-        let kept = self.policies.iter().filter(|policy| !matches!(policy, Policy::Retry(_)));
-        Self { policies: kept.cloned().collect() }
+        let kept = self
+            .policies
+            .iter()
+            .filter(|policy| !matches!(policy, Policy::Retry(_)));
+        Self {
+            policies: kept.cloned().collect(),
+        }
     }
 
     /// The policies, outermost first.
@@ -110,7 +123,13 @@ impl Pipeline {
 
     /// Prepares one call with a deadline, or with tests on its result.
     pub fn call<T>(&self) -> Call<'_, T> {
-        Call { pipeline: self, deadline: None, deadline_is_callers: false, retry_if: None, record_if: None }
+        Call {
+            pipeline: self,
+            deadline: None,
+            deadline_is_callers: false,
+            retry_if: None,
+            record_if: None,
+        }
     }
 }
 
@@ -145,23 +164,37 @@ pub struct Call<'c, T> {
 impl<'c, T> Call<'c, T> {
     /// No wait is begun that would pass `at`, and an attempt still running then has timed out.
     pub fn deadline(self, at: Instant) -> Self {
-        Self { deadline: Some(at), deadline_is_callers: false, ..self }
+        Self {
+            deadline: Some(at),
+            deadline_is_callers: false,
+            ..self
+        }
     }
 
     /// Like [`deadline`](Self::deadline), for one that someone else chose. Running into it is
     /// [`Error::Cancelled`], which no breaker counts, unless an earlier attempt failed by itself.
     pub fn caller_deadline(self, at: Instant) -> Self {
-        Self { deadline: Some(at), deadline_is_callers: true, ..self }
+        Self {
+            deadline: Some(at),
+            deadline_is_callers: true,
+            ..self
+        }
     }
 
     /// Retries results that pass `test`, as `resultPredicate` does.
     pub fn retry_if(self, test: &'c (dyn Fn(&T) -> bool + Sync)) -> Self {
-        Self { retry_if: Some(test), ..self }
+        Self {
+            retry_if: Some(test),
+            ..self
+        }
     }
 
     /// Has the breaker count results that pass `test` as failures, as `recordResultPredicate` does.
     pub fn record_if(self, test: &'c (dyn Fn(&T) -> bool + Sync)) -> Self {
-        Self { record_if: Some(test), ..self }
+        Self {
+            record_if: Some(test),
+            ..self
+        }
     }
 
     /// Runs `operation` through the policies; it is called once for each attempt.
@@ -173,13 +206,19 @@ impl<'c, T> Call<'c, T> {
         self.through(&self.pipeline.policies, &mut operation).await
     }
 
-    async fn through<E, Fut, Op>(&self, policies: &[Policy], operation: &mut Op) -> Result<T, Error<E>>
+    async fn through<E, Fut, Op>(
+        &self,
+        policies: &[Policy],
+        operation: &mut Op,
+    ) -> Result<T, Error<E>>
     where
         E: Classify,
         Op: FnMut() -> Fut,
         Fut: Future<Output = Result<T, E>>,
     {
-        let Some((policy, inner)) = policies.split_first() else { return self.attempt(operation).await };
+        let Some((policy, inner)) = policies.split_first() else {
+            return self.attempt(operation).await;
+        };
         match policy {
             Policy::CircuitBreaker(breaker) => {
                 let permit = breaker.try_acquire()?;
@@ -194,17 +233,28 @@ impl<'c, T> Call<'c, T> {
                 result
             }
             Policy::RateLimiter(limiter) => {
-                limiter.acquire_within(self.time_left()).await.map_err(|refusal| {
-                    self.refused(refusal, refusal.retry_after() <= Some(limiter.config().timeout_duration))
-                })?;
+                limiter
+                    .acquire_within(self.time_left())
+                    .await
+                    .map_err(|refusal| {
+                        self.refused(
+                            refusal,
+                            refusal.retry_after() <= Some(limiter.config().timeout_duration),
+                        )
+                    })?;
                 Box::pin(self.through(inner, operation)).await
             }
             Policy::Bulkhead(bulkhead) => {
                 let slot = bulkhead.acquire_within(|| self.time_left()).await;
-                let _slot = slot.map_err(|refusal| self.refused(refusal, self.time_left().is_zero()))?;
+                let _slot =
+                    slot.map_err(|refusal| self.refused(refusal, self.time_left().is_zero()))?;
                 Box::pin(self.through(inner, operation)).await
             }
-            Policy::TimeLimiter(limiter) => limiter.limit(Box::pin(self.through(inner, operation))).await,
+            Policy::TimeLimiter(limiter) => {
+                limiter
+                    .limit(Box::pin(self.through(inner, operation)))
+                    .await
+            }
             Policy::Retry(retry) => {
                 let mut attempts = retry.begin(self.deadline);
                 let mut earlier_failure = None;
@@ -223,12 +273,17 @@ impl<'c, T> Call<'c, T> {
                         None => false,
                     };
                     match result {
-                        Err(error) if again && !error.kind().is_local() => earlier_failure = Some(error),
+                        Err(error) if again && !error.kind().is_local() => {
+                            earlier_failure = Some(error)
+                        }
                         _ if again => {}
                         Ok(value) => return attempts.unacceptable(value),
                         // A refusal says nothing about the dependency, but an earlier failure does.
                         // An open breaker has counted that failure already.
-                        Err(error) if error.kind().is_local() && error.kind() != FailureKind::CircuitOpen => {
+                        Err(error)
+                            if error.kind().is_local()
+                                && error.kind() != FailureKind::CircuitOpen =>
+                        {
                             return Err(earlier_failure.unwrap_or(error));
                         }
                         Err(error) => return Err(error),
@@ -242,22 +297,33 @@ impl<'c, T> Call<'c, T> {
     where
         Fut: Future<Output = Result<T, E>>,
     {
-        let Some(deadline) = self.deadline else { return operation().await.map_err(Error::Failed) };
+        let Some(deadline) = self.deadline else {
+            return operation().await.map_err(Error::Failed);
+        };
         if Instant::now() < deadline
             && let Ok(result) = tokio::time::timeout_at(deadline, operation()).await
         {
             return result.map_err(Error::Failed);
         }
-        Err(if self.deadline_is_callers { Error::Cancelled } else { Error::TimedOut })
+        Err(if self.deadline_is_callers {
+            Error::Cancelled
+        } else {
+            Error::TimedOut
+        })
     }
 
     /// A wait that only the caller's deadline cut short is no refusal.
     fn refused<E>(&self, refusal: Refusal, for_lack_of_time: bool) -> Error<E> {
-        if for_lack_of_time && self.deadline_is_callers { Error::Cancelled } else { refusal.into() }
+        if for_lack_of_time && self.deadline_is_callers {
+            Error::Cancelled
+        } else {
+            refusal.into()
+        }
     }
 
     fn time_left(&self) -> Duration {
-        self.deadline.map_or(MAX_DURATION, |deadline| deadline - Instant::now())
+        self.deadline
+            .map_or(MAX_DURATION, |deadline| deadline - Instant::now())
     }
 }
 
@@ -267,6 +333,8 @@ fn passes<T>(test: Option<ResultTest<'_, T>>, value: &T) -> bool {
 
 impl<T> fmt::Debug for Call<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Call").field("deadline", &self.deadline).finish_non_exhaustive()
+        f.debug_struct("Call")
+            .field("deadline", &self.deadline)
+            .finish_non_exhaustive()
     }
 }

@@ -36,7 +36,11 @@ impl Default for RateLimiterConfig {
 impl RateLimiterConfig {
     fn validate(&self) -> Result<(), InvalidConfig> {
         ensure(self.limit_for_period >= 1, "limit_for_period", "at least 1")?;
-        ensure(!self.limit_refresh_period.is_zero(), "limit_refresh_period", "above 0")?;
+        ensure(
+            !self.limit_refresh_period.is_zero(),
+            "limit_refresh_period",
+            "above 0",
+        )?;
         ensure_bounded(self.timeout_duration, "timeout_duration")
     }
 }
@@ -87,10 +91,17 @@ struct State {
 impl State {
     /// Adds the permits of the periods that have begun, and gives the wait for the next free one.
     fn refresh(&mut self, now: Instant) -> Duration {
-        let (period, limit) = (self.config.limit_refresh_period.as_nanos(), self.config.limit_for_period);
+        let (period, limit) = (
+            self.config.limit_refresh_period.as_nanos(),
+            self.config.limit_for_period,
+        );
         let elapsed = (now - self.epoch).as_nanos();
-        let begun = i64::try_from((elapsed / period).saturating_sub(self.cycle)).unwrap_or(i64::MAX);
-        self.permits = self.permits.saturating_add(begun.saturating_mul(limit.into())).min(limit.into());
+        let begun =
+            i64::try_from((elapsed / period).saturating_sub(self.cycle)).unwrap_or(i64::MAX);
+        self.permits = self
+            .permits
+            .saturating_add(begun.saturating_mul(limit.into()))
+            .min(limit.into());
         self.cycle = elapsed / period;
         if self.permits > 0 {
             return Duration::ZERO;
@@ -109,8 +120,12 @@ impl RateLimiter {
     }
 
     pub(crate) fn from_valid(name: &str, config: RateLimiterConfig) -> Self {
-        let state =
-            State { permits: config.limit_for_period.into(), config, epoch: Instant::now(), cycle: 0 };
+        let state = State {
+            permits: config.limit_for_period.into(),
+            config,
+            epoch: Instant::now(),
+            cycle: 0,
+        };
         Self(Arc::new(Shared {
             state: Mutex::new(state),
             waiting: AtomicU32::new(0),
@@ -160,7 +175,9 @@ impl RateLimiter {
             let _waiting = Waiting::new(&self.0.waiting);
             tokio::time::sleep(wait).await;
         }
-        self.0.events.publish(|| RateLimiterEvent::SuccessfulAcquire);
+        self.0
+            .events
+            .publish(|| RateLimiterEvent::SuccessfulAcquire);
         Ok(())
     }
 
@@ -188,7 +205,11 @@ impl RateLimiter {
         let mut state = self.0.state.lock();
         let next_wait = state.refresh(Instant::now());
         let waiting = self.0.waiting.load(Ordering::Relaxed);
-        RateLimiterMetrics { available_permissions: state.permits, waiting, next_wait }
+        RateLimiterMetrics {
+            available_permissions: state.permits,
+            waiting,
+            next_wait,
+        }
     }
 
     /// Its events.
@@ -205,7 +226,10 @@ pub(crate) struct Waiting<'c> {
 
 impl<'c> Waiting<'c> {
     pub(crate) fn new(count: &'c AtomicU32) -> Self {
-        Self { count, ahead: count.fetch_add(1, Ordering::Relaxed) }
+        Self {
+            count,
+            ahead: count.fetch_add(1, Ordering::Relaxed),
+        }
     }
 }
 

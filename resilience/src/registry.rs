@@ -7,8 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::{
-    Bulkhead, CircuitBreaker, ConfigError, Loader, Pipeline, Policy, PolicyKind, RateLimiter, Retry,
-    Settings, TimeLimiter,
+    Bulkhead, CircuitBreaker, ConfigError, Loader, Pipeline, Policy, PolicyKind, RateLimiter,
+    Retry, Settings, TimeLimiter,
 };
 
 /// Makes each policy once, from [`Settings`], and hands out shared handles. Clones share them all.
@@ -67,8 +67,11 @@ impl Registry {
 
     /// A registry with the instances that `settings` declares.
     pub fn new(settings: Settings) -> Self {
-        let mut inner =
-            Inner { settings: Arc::new(settings), keeps_events: false, policies: BTreeMap::new() };
+        let mut inner = Inner {
+            settings: Arc::new(settings),
+            keeps_events: false,
+            policies: BTreeMap::new(),
+        };
         inner.synchronize();
         Self(Arc::new(Mutex::new(inner)))
     }
@@ -103,7 +106,9 @@ impl Registry {
         let members = inner.settings.members(name)?;
         Ok(members
             .iter()
-            .fold(Pipeline::new(), |pipeline, (kind, name)| pipeline.with(inner.policy(*kind, name))))
+            .fold(Pipeline::new(), |pipeline, (kind, name)| {
+                pipeline.with(inner.policy(*kind, name))
+            }))
     }
 
     accessors! {
@@ -124,10 +129,16 @@ impl Inner {
         }
         let instance = self.settings.instance(kind, name);
         let policy: Policy = match kind {
-            PolicyKind::CircuitBreaker => CircuitBreaker::from_valid(name, instance.circuit_breaker()).into(),
+            PolicyKind::CircuitBreaker => {
+                CircuitBreaker::from_valid(name, instance.circuit_breaker()).into()
+            }
             PolicyKind::Retry => Retry::from_valid(name, instance.retry()).into(),
-            PolicyKind::RateLimiter => RateLimiter::from_valid(name, instance.rate_limiter()).into(),
-            PolicyKind::TimeLimiter => TimeLimiter::from_valid(name, instance.time_limiter()).into(),
+            PolicyKind::RateLimiter => {
+                RateLimiter::from_valid(name, instance.rate_limiter()).into()
+            }
+            PolicyKind::TimeLimiter => {
+                TimeLimiter::from_valid(name, instance.time_limiter()).into()
+            }
             PolicyKind::Bulkhead | PolicyKind::ThreadPoolBulkhead => {
                 Bulkhead::from_valid(name, instance.bulkhead()).into()
             }
@@ -148,7 +159,9 @@ impl Inner {
 
     fn configure(&self, kind: PolicyKind, name: &str, policy: &Policy) {
         let instance = self.settings.instance(kind, name);
-        let keep = self.keeps_events.then(|| instance.monitoring().event_buffer_size);
+        let keep = self
+            .keeps_events
+            .then(|| instance.monitoring().event_buffer_size);
         macro_rules! configure {
             ($policy:ident, $config:expr) => {{
                 $policy.apply($config);

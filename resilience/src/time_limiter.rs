@@ -18,7 +18,9 @@ pub struct TimeLimiterConfig {
 
 impl Default for TimeLimiterConfig {
     fn default() -> Self {
-        Self { timeout_duration: Duration::from_secs(1) }
+        Self {
+            timeout_duration: Duration::from_secs(1),
+        }
     }
 }
 

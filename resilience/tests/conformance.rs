@@ -41,12 +41,18 @@ struct RetryCase {
 }
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures")
+        .join(name)
 }
 
 fn lines<T: DeserializeOwned>(path: &Path) -> Vec<T> {
-    let text = std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-    let cases: Vec<T> = serde_json::Deserializer::from_str(&text).into_iter().map(Result::unwrap).collect();
+    let text =
+        std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    let cases: Vec<T> = serde_json::Deserializer::from_str(&text)
+        .into_iter()
+        .map(Result::unwrap)
+        .collect();
     assert!(!cases.is_empty(), "{} is empty", path.display());
     cases
 }
@@ -54,7 +60,9 @@ fn lines<T: DeserializeOwned>(path: &Path) -> Vec<T> {
 /// JSON is YAML, so the recorded config takes the same way in as a user's file.
 fn registry(section: &str, config: &Value) -> Registry {
     let yaml = format!("resilience4j.{section}.instances.it: {config}");
-    Registry::new(Settings::from_properties(&Loader::new().yaml("trace", &yaml).load().unwrap()).unwrap())
+    Registry::new(
+        Settings::from_properties(&Loader::new().yaml("trace", &yaml).load().unwrap()).unwrap(),
+    )
 }
 
 #[tokio::test(start_paused = true)]
@@ -87,8 +95,15 @@ async fn replay(trace: &Trace) -> usize {
             }
             ("finish", Some("success")) => permits.remove(&step.id).unwrap().success(),
             ("finish", Some(outcome)) => {
-                let kind = if outcome == "ignored" { FailureKind::Other } else { FailureKind::Io };
-                permits.remove(&step.id).unwrap().error(&Failure::new(kind, outcome));
+                let kind = if outcome == "ignored" {
+                    FailureKind::Other
+                } else {
+                    FailureKind::Io
+                };
+                permits
+                    .remove(&step.id)
+                    .unwrap()
+                    .error(&Failure::new(kind, outcome));
             }
             ("release", _) => drop(permits.remove(&step.id).unwrap()),
             ("advance", _) => tokio::time::advance(Duration::from_millis(step.ms.unwrap())).await,
@@ -100,8 +115,10 @@ async fn replay(trace: &Trace) -> usize {
             _ => panic!("unknown operation at {place}"),
         }
         let seen = breaker.metrics();
-        let (failure_rate, slow_rate) =
-            (seen.failure_rate.unwrap_or(-1.0), seen.slow_call_rate.unwrap_or(-1.0));
+        let (failure_rate, slow_rate) = (
+            seen.failure_rate.unwrap_or(-1.0),
+            seen.slow_call_rate.unwrap_or(-1.0),
+        );
         let seen = (
             seen.state.to_string(),
             failure_rate,
@@ -125,7 +142,12 @@ async fn the_retry_makes_the_recorded_attempts_and_waits() {
             starts.push(Instant::now());
             async { Err::<(), _>("down") }
         };
-        registry.pipeline("it").unwrap().run(always_failing).await.unwrap_err();
+        registry
+            .pipeline("it")
+            .unwrap()
+            .run(always_failing)
+            .await
+            .unwrap_err();
         assert_eq!(starts.len(), case.attempts, "{}", case.name);
 
         let backoff = registry.retry("it").config().backoff;
@@ -138,7 +160,11 @@ async fn the_retry_makes_the_recorded_attempts_and_waits() {
                 "{}, wait {index}",
                 case.name
             );
-            assert!(recorded.contains(&(pair[1] - pair[0]).as_millis()), "{}, wait {index}", case.name);
+            assert!(
+                recorded.contains(&(pair[1] - pair[0]).as_millis()),
+                "{}, wait {index}",
+                case.name
+            );
         }
     }
 }

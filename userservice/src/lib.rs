@@ -25,6 +25,9 @@ struct AppState {
 }
 
 fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
-    let state = AppState { database: app.database.clone(), throttle: app.throttle.clone() };
+    let state = AppState {
+        database: app.database.clone(),
+        throttle: app.throttle.clone(),
+    };
     Ok(tenants::routes().merge(users::routes()).with_state(state))
 }

@@ -32,12 +32,23 @@ static ALLOCATOR: StatsAlloc<System> = StatsAlloc::system();
 type Case = (&'static str, Box<dyn Fn(u32) + Sync>);
 
 fn repeated<T>(name: &'static str, call: impl Fn() -> T + Sync + 'static) -> Case {
-    (name, Box::new(move |count| (0..count).for_each(|_| drop(black_box(call())))))
+    (
+        name,
+        Box::new(move |count| (0..count).for_each(|_| drop(black_box(call())))),
+    )
 }
 
 fn repeated_async(name: &'static str, calls: impl AsyncFn(u32) + Sync + 'static) -> Case {
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    (name, Box::new(move |count| runtime().block_on(calls(count))))
+    let runtime = || {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .unwrap()
+    };
+    (
+        name,
+        Box::new(move |count| runtime().block_on(calls(count))),
+    )
 }
 
 fn registry(keeps_events: bool) -> Registry {
@@ -55,10 +66,18 @@ fn our_breaker(name: &'static str, keeps_events: bool) -> Case {
 
 fn our_stack(name: &'static str, keeps_events: bool) -> Case {
     let pipeline = registry(keeps_events).pipeline("bench").unwrap();
-    assert_eq!(pipeline.to_string(), "circuit breaker(retry(time limiter(bulkhead(call))))");
+    assert_eq!(
+        pipeline.to_string(),
+        "circuit breaker(retry(time limiter(bulkhead(call))))"
+    );
     repeated_async(name, async move |count| {
         for call in 0..count {
-            black_box(pipeline.run(|| std::future::ready(Ok::<_, String>(call))).await.unwrap());
+            black_box(
+                pipeline
+                    .run(|| std::future::ready(Ok::<_, String>(call)))
+                    .await
+                    .unwrap(),
+            );
         }
     })
 }
@@ -76,7 +95,10 @@ fn tower_service(
 }
 
 fn cases() -> Vec<Case> {
-    let (recloser, failsafe) = (recloser::Recloser::default(), failsafe::Config::new().build());
+    let (recloser, failsafe) = (
+        recloser::Recloser::default(),
+        failsafe::Config::new().build(),
+    );
     let ready = service_fn(|call: u32| std::future::ready(Ok::<_, String>(call)));
     let breaker = || {
         CircuitBreakerLayer::builder()
@@ -88,15 +110,32 @@ fn cases() -> Vec<Case> {
     let stack = ServiceBuilder::new()
         .layer(breaker())
         .layer(RetryLayer::builder().max_attempts(3).build())
-        .layer(TimeLimiterLayer::builder().timeout_duration(Duration::from_secs(1)).build())
-        .layer(BulkheadLayer::builder().max_concurrent_calls(25).reject_when_full().build().unwrap());
+        .layer(
+            TimeLimiterLayer::builder()
+                .timeout_duration(Duration::from_secs(1))
+                .build(),
+        )
+        .layer(
+            BulkheadLayer::builder()
+                .max_concurrent_calls(25)
+                .reject_when_full()
+                .build()
+                .unwrap(),
+        );
     vec![
         repeated("two clock reads", || Instant::now().elapsed()),
         our_breaker("breaker: gmap", false),
         our_breaker("breaker: gmap, with event buffer", true),
-        repeated("breaker: recloser", move || recloser.call(|| Ok::<_, ()>(1)).unwrap()),
-        repeated("breaker: failsafe", move || failsafe.call(|| Ok::<_, ()>(1)).unwrap()),
-        tower_service("breaker: tower-resilience", ServiceBuilder::new().layer(breaker()).service(ready)),
+        repeated("breaker: recloser", move || {
+            recloser.call(|| Ok::<_, ()>(1)).unwrap()
+        }),
+        repeated("breaker: failsafe", move || {
+            failsafe.call(|| Ok::<_, ()>(1)).unwrap()
+        }),
+        tower_service(
+            "breaker: tower-resilience",
+            ServiceBuilder::new().layer(breaker()).service(ready),
+        ),
         our_stack("stack: gmap", false),
         our_stack("stack: gmap, with event buffers", true),
         tower_service("stack: tower-resilience", stack.service(ready)),
@@ -119,7 +158,11 @@ fn time_of((_, calls): &Case, threads: usize, count: u32) -> f64 {
     };
     std::thread::scope(|scope| {
         let running: Vec<_> = (0..threads).map(|_| scope.spawn(timed)).collect();
-        running.into_iter().map(|thread| thread.join().unwrap()).sum::<f64>() / threads as f64
+        running
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .sum::<f64>()
+            / threads as f64
     })
 }
 
@@ -131,13 +174,22 @@ fn main() {
             calls(100_000);
             let region = Region::new(&ALLOCATOR);
             calls(100_000);
-            println!("| {name} | {:.2} |", region.change().allocations as f64 / 100_000.0);
+            println!(
+                "| {name} | {:.2} |",
+                region.change().allocations as f64 / 100_000.0
+            );
         }
         return;
     }
     // The cases take turns, so that a busy moment on the machine does not fall on one of them.
-    let rounds: Vec<Vec<_>> =
-        (0..ROUNDS).map(|_| cases.iter().map(|case| [time(case, 1), time(case, 2)]).collect()).collect();
+    let rounds: Vec<Vec<_>> = (0..ROUNDS)
+        .map(|_| {
+            cases
+                .iter()
+                .map(|case| [time(case, 1), time(case, 2)])
+                .collect()
+        })
+        .collect();
     let median = |case: usize, column: usize| {
         let mut times: Vec<_> = rounds.iter().map(|round| round[case][column]).collect();
         times.sort_by(f64::total_cmp);

@@ -13,9 +13,18 @@ use super::{pending, store};
 use crate::AppState;
 use crate::tenant_lookup::{LookupError, Source};
 
-const LIVE: Outcome = Outcome { name: "live", tone: Tone::Good };
-const STALE: Outcome = Outcome { name: "stale", tone: Tone::Warning };
-const PENDING: Outcome = Outcome { name: "pending", tone: Tone::Waiting };
+const LIVE: Outcome = Outcome {
+    name: "live",
+    tone: Tone::Good,
+};
+const STALE: Outcome = Outcome {
+    name: "stale",
+    tone: Tone::Warning,
+};
+const PENDING: Outcome = Outcome {
+    name: "pending",
+    tone: Tone::Waiting,
+};
 pub(crate) const OUTCOMES: [Outcome; 3] = [LIVE, STALE, PENDING];
 
 /// Why no new bid was stored.
@@ -58,14 +67,25 @@ async fn store_new(
     may_defer: bool,
 ) -> Result<Bid, NotStored> {
     let tenant_id = &new.tenant.tenant_id;
-    let (tenant, source) = match app.tenants.find(tenant_id, new.tenant.realm.as_deref()).await {
+    let (tenant, source) = match app
+        .tenants
+        .find(tenant_id, new.tenant.realm.as_deref())
+        .await
+    {
         Ok(found) => found,
         Err(LookupError::Unavailable(outage)) if may_defer => {
             let detail = format!("{outage}; and too many bids are pending to defer another");
             let full = || {
-                NotStored::Refused(ApiError::unavailable("too-many-pending", detail, outage.retry_after()))
+                NotStored::Refused(ApiError::unavailable(
+                    "too-many-pending",
+                    detail,
+                    outage.retry_after(),
+                ))
             };
-            return pending::defer(app, new, attempt).await.map_err(NotStored::Database)?.ok_or_else(full);
+            return pending::defer(app, new, attempt)
+                .await
+                .map_err(NotStored::Database)?
+                .ok_or_else(full);
         }
         Err(LookupError::Unavailable(outage)) => return Err(NotStored::Refused(outage.into())),
         Err(LookupError::Refused(refusal)) => return Err(NotStored::Refused(refusal)),
@@ -94,14 +114,20 @@ fn answer(bids: &Collection, bid: Bid, may_defer: bool) -> Response {
     if outcome == PENDING {
         *response.status_mut() = StatusCode::ACCEPTED;
         if may_defer {
-            response.headers_mut().insert("preference-applied", HeaderValue::from_static("respond-async"));
+            response.headers_mut().insert(
+                "preference-applied",
+                HeaderValue::from_static("respond-async"),
+            );
         }
     }
     response
 }
 
 fn prefers_async(headers: &HeaderMap) -> bool {
-    let values = headers.get_all("prefer").iter().filter_map(|value| value.to_str().ok());
+    let values = headers
+        .get_all("prefer")
+        .iter()
+        .filter_map(|value| value.to_str().ok());
     values
         .flat_map(|value| value.split([',', ';']))
         .any(|preference| preference.trim().eq_ignore_ascii_case("respond-async"))

@@ -36,7 +36,9 @@ impl BidSettings {
 pub(crate) fn register_jobs(jobs: &mut Jobs, state: &AppState) -> Result<(), ConfigError> {
     jobs.register(state.clone(), pending::check_pending_bids);
     jobs.register(state.clone(), idempotency::purge_keys);
-    let schedule =
-        Schedule::FixedRate { rate: Duration::from_secs(600), initial_delay: Duration::from_secs(60) };
+    let schedule = Schedule::FixedRate {
+        rate: Duration::from_secs(600),
+        initial_delay: Duration::from_secs(60),
+    };
     jobs.schedule(&idempotency::PurgeKeys {}, schedule)
 }

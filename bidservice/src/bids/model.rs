@@ -45,7 +45,10 @@ struct TenantColumns {
 
 impl From<TenantColumns> for BidTenant {
     fn from(TenantColumns { tenant_id, tenant }: TenantColumns) -> Self {
-        tenant.map_or(Self::Unconfirmed(UnconfirmedTenant { tenant_id }), Self::Confirmed)
+        tenant.map_or(
+            Self::Unconfirmed(UnconfirmedTenant { tenant_id }),
+            Self::Confirmed,
+        )
     }
 }
 
@@ -92,7 +95,10 @@ pub(super) struct NewBid {
 
 impl NewBid {
     pub(super) fn status(&self) -> &str {
-        self.bidstatus.as_deref().filter(|status| !status.trim().is_empty()).unwrap_or("new")
+        self.bidstatus
+            .as_deref()
+            .filter(|status| !status.trim().is_empty())
+            .unwrap_or("new")
     }
 }
 

@@ -38,8 +38,14 @@ pub(super) async fn defer(
             return Ok(None);
         }
         let stored = store::insert(db, bid, (None, TenantCheck::Pending), attempt).await?;
-        let job = CheckPendingBids { tenant_id: tenant_id.to_string() };
-        Enqueue::new(&job).key(tenant_id).after(Duration::from_secs(1)).on(db).await?;
+        let job = CheckPendingBids {
+            tenant_id: tenant_id.to_string(),
+        };
+        Enqueue::new(&job)
+            .key(tenant_id)
+            .after(Duration::from_secs(1))
+            .on(db)
+            .await?;
         Ok(Some(stored))
     };
     app.database.writes(tenant_id).transaction(store_both).await
@@ -51,14 +57,23 @@ pub(super) async fn check_pending_bids(
 ) -> JobResult {
     let share = app.database.jobs();
     // An answer settles only bids that are older than the question. A later bid brings its own job.
-    let Some(newest) = share.run(async |db| store::newest_pending(db, &tenant_id).await).await? else {
+    let Some(newest) = share
+        .run(async |db| store::newest_pending(db, &tenant_id).await)
+        .await?
+    else {
         return Ok(Outcome::Done);
     };
-    let tenant = match app.tenants.confirm_in_background(&tenant_id, Asker::PendingBids).await? {
+    let tenant = match app
+        .tenants
+        .confirm_in_background(&tenant_id, Asker::PendingBids)
+        .await?
+    {
         Ok(tenant) => tenant,
         // With jitter, so that all tenants' jobs do not meet the half-open breaker together.
         Err(outage) => {
-            return Ok(Outcome::RetryIn(outage.retry_after() + Duration::from_millis(fastrand::u64(..2000))));
+            return Ok(Outcome::RetryIn(
+                outage.retry_after() + Duration::from_millis(fastrand::u64(..2000)),
+            ));
         }
     };
     let verdict = match &tenant {
@@ -66,6 +81,10 @@ pub(super) async fn check_pending_bids(
         Some(tenant) if tenant.locked => Err(TENANT_LOCKED),
         Some(tenant) => Ok(tenant),
     };
-    while share.run(async |db| store::settle(db, &tenant_id, newest, verdict).await).await? > 0 {}
+    while share
+        .run(async |db| store::settle(db, &tenant_id, newest, verdict).await)
+        .await?
+        > 0
+    {}
     Ok(Outcome::Done)
 }

@@ -58,22 +58,39 @@ async fn create_bid(
     (status = 404, description = "No such bid, or not of this tenant"),
     (status = 409, description = "The bid was rejected, or the version is not the stored one"),
 ))]
-async fn update_bid(State(app): State<AppState>, Json(update): Json<BidUpdate>) -> ApiResult<Json<Bid>> {
+async fn update_bid(
+    State(app): State<AppState>,
+    Json(update): Json<BidUpdate>,
+) -> ApiResult<Json<Bid>> {
     let bid = existing(&app, update.id).await?;
     let tenant_id = bid.tenant.tenant_id();
-    if update.tenant.as_ref().is_some_and(|claimed| *claimed.tenant_id != *tenant_id) {
+    if update
+        .tenant
+        .as_ref()
+        .is_some_and(|claimed| *claimed.tenant_id != *tenant_id)
+    {
         return Err(not_found());
     }
-    let updated = app.database.writes(tenant_id).run(async |db| store::update(db, &update).await).await?;
+    let updated = app
+        .database
+        .writes(tenant_id)
+        .run(async |db| store::update(db, &update).await)
+        .await?;
     if let Some(bid) = updated {
         return Ok(Json(bid));
     }
     // Read again, since it may have been rejected or deleted a moment ago.
-    match app.database.reads().run(async |db| store::find(db, bid.id).await).await? {
+    match app
+        .database
+        .reads()
+        .run(async |db| store::find(db, bid.id).await)
+        .await?
+    {
         None => Err(not_found()),
-        Some(bid) if bid.tenant_check == TenantCheck::Rejected => {
-            Err(ApiError::conflict("bid-rejected", "the bid was rejected, so it cannot be changed"))
-        }
+        Some(bid) if bid.tenant_check == TenantCheck::Rejected => Err(ApiError::conflict(
+            "bid-rejected",
+            "the bid was rejected, so it cannot be changed",
+        )),
         Some(_) => Err(ApiError::version_conflict()),
     }
 }
@@ -90,7 +107,11 @@ async fn list_bids(
     if let Some(tenant_id) = &filter.tenant_id {
         app.throttle.check_tenant(tenant_id)?;
     }
-    let bids = app.database.reads().run(async |db| store::list(db, &filter, page).await).await?;
+    let bids = app
+        .database
+        .reads()
+        .run(async |db| store::list(db, &filter, page).await)
+        .await?;
     Ok(Json(page.page(bids, |bid| bid.id)))
 }
 
@@ -110,13 +131,21 @@ async fn find_bid(State(app): State<AppState>, Path(id): Path<Id>) -> ApiResult<
 ))]
 async fn delete_bid(State(app): State<AppState>, Path(id): Path<Id>) -> ApiResult<StatusCode> {
     let bid = existing(&app, id).await?;
-    app.database.writes(bid.tenant.tenant_id()).run(async |db| store::delete(db, bid.id).await).await?;
+    app.database
+        .writes(bid.tenant.tenant_id())
+        .run(async |db| store::delete(db, bid.id).await)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Reads a bid, and counts the request against its tenant's limits.
 async fn existing(app: &AppState, Id(id): Id) -> ApiResult<Bid> {
-    let bid = app.database.reads().run(async |db| store::find(db, id).await).await?.ok_or_else(not_found)?;
+    let bid = app
+        .database
+        .reads()
+        .run(async |db| store::find(db, id).await)
+        .await?
+        .ok_or_else(not_found)?;
     app.throttle.check_tenant(bid.tenant.tenant_id())?;
     Ok(bid)
 }

@@ -43,15 +43,25 @@ pub(super) async fn insert(
         "), key AS (INSERT INTO idempotency_keys (tenant_id, key, request_hash, bid_id) SELECT $1, $7, $8, id FROM bid)
          SELECT * FROM bid"
     );
-    let query = sqlx::query_as(if attempt.is_some() { WITH_KEY } else { insert_bid!() })
-        .bind(&bid.tenant.tenant_id)
-        .bind(&bid.bidname)
-        .bind(bid.status())
-        .bind(&bid.bidwinner)
-        .bind(tenant.map(Json))
-        .bind(check);
+    let query = sqlx::query_as(if attempt.is_some() {
+        WITH_KEY
+    } else {
+        insert_bid!()
+    })
+    .bind(&bid.tenant.tenant_id)
+    .bind(&bid.bidname)
+    .bind(bid.status())
+    .bind(&bid.bidwinner)
+    .bind(tenant.map(Json))
+    .bind(check);
     match attempt {
-        Some(attempt) => query.bind(&attempt.key).bind(&attempt.request_hash).fetch_one(db).await,
+        Some(attempt) => {
+            query
+                .bind(&attempt.key)
+                .bind(&attempt.request_hash)
+                .fetch_one(db)
+                .await
+        }
         None => query.fetch_one(db).await,
     }
 }
@@ -63,7 +73,11 @@ pub(super) async fn find(db: &mut PgConnection, id: i64) -> Result<Option<Bid>> 
         .await
 }
 
-pub(super) async fn list(db: &mut PgConnection, filter: &BidFilter, page: PageRequest) -> Result<Vec<Bid>> {
+pub(super) async fn list(
+    db: &mut PgConnection,
+    filter: &BidFilter,
+    page: PageRequest,
+) -> Result<Vec<Bid>> {
     sqlx::query_as(concat!(
         "SELECT ",
         columns!(),
@@ -104,15 +118,25 @@ pub(super) async fn update(db: &mut PgConnection, update: &BidUpdate) -> Result<
 }
 
 pub(super) async fn delete(db: &mut PgConnection, id: i64) -> Result<()> {
-    sqlx::query("DELETE FROM bids WHERE id = $1").bind(id).execute(db).await.map(drop)
+    sqlx::query("DELETE FROM bids WHERE id = $1")
+        .bind(id)
+        .execute(db)
+        .await
+        .map(drop)
 }
 
-pub(super) async fn find_key(db: &mut PgConnection, tenant_id: &str, key: &str) -> Result<Option<UsedKey>> {
-    sqlx::query_as("SELECT request_hash, bid_id FROM idempotency_keys WHERE tenant_id = $1 AND key = $2")
-        .bind(tenant_id)
-        .bind(key)
-        .fetch_optional(db)
-        .await
+pub(super) async fn find_key(
+    db: &mut PgConnection,
+    tenant_id: &str,
+    key: &str,
+) -> Result<Option<UsedKey>> {
+    sqlx::query_as(
+        "SELECT request_hash, bid_id FROM idempotency_keys WHERE tenant_id = $1 AND key = $2",
+    )
+    .bind(tenant_id)
+    .bind(key)
+    .fetch_optional(db)
+    .await
 }
 
 /// Deletes one batch, and says how many that was.
@@ -122,19 +146,27 @@ pub(super) async fn delete_keys_older_than(db: &mut PgConnection, age: Duration)
              SELECT tenant_id, key FROM idempotency_keys WHERE time_created < now() - make_interval(secs => $1) LIMIT $2
          )",
     );
-    Ok(delete.bind(age.as_secs_f64()).bind(BATCH as i64).execute(db).await?.rows_affected())
+    Ok(delete
+        .bind(age.as_secs_f64())
+        .bind(BATCH as i64)
+        .execute(db)
+        .await?
+        .rows_affected())
 }
 
 /// Whether one more pending bid fits. Near the cap, transactions that ask take turns until they end.
 pub(super) async fn has_room_for_pending(db: &mut PgConnection, cap: i64) -> Result<bool> {
     /// More than can be inserted at once.
     const NEAR: i64 = 1000;
-    let count = || sqlx::query_scalar::<_, i64>("SELECT count(*) FROM bids WHERE tenant_check = 'pending'");
+    let count =
+        || sqlx::query_scalar::<_, i64>("SELECT count(*) FROM bids WHERE tenant_check = 'pending'");
     match count().fetch_one(&mut *db).await? {
         pending if pending >= cap => Ok(false),
         pending if pending + NEAR < cap => Ok(true),
         _ => {
-            sqlx::query("SELECT pg_advisory_xact_lock(2, 1)").execute(&mut *db).await?;
+            sqlx::query("SELECT pg_advisory_xact_lock(2, 1)")
+                .execute(&mut *db)
+                .await?;
             Ok(count().fetch_one(db).await? < cap)
         }
     }
@@ -161,7 +193,11 @@ pub(super) async fn settle(
              ORDER BY id LIMIT $3 FOR UPDATE
          )",
     );
-    let check = if verdict.is_ok() { TenantCheck::Live } else { TenantCheck::Rejected };
+    let check = if verdict.is_ok() {
+        TenantCheck::Live
+    } else {
+        TenantCheck::Rejected
+    };
     let update = update
         .bind(tenant_id)
         .bind(up_to_id)

@@ -90,23 +90,37 @@ impl Copies {
     }
 
     /// The copy, if it is good enough to skip the lookup.
-    pub(super) async fn trusted(&self, tenant_id: &str, realm: &str) -> Result<Option<Arc<Tenant>>, DbError> {
+    pub(super) async fn trusted(
+        &self,
+        tenant_id: &str,
+        realm: &str,
+    ) -> Result<Option<Arc<Tenant>>, DbError> {
         let copy = match self.recall(tenant_id) {
             Some(copy) => Some(copy),
             None => self.read(self.database.reads(), tenant_id).await?,
         };
-        let copy = copy.filter(|copy| !copy.tenant.locked && copy.tenant.realm.as_deref() == Some(realm));
+        let copy =
+            copy.filter(|copy| !copy.tenant.locked && copy.tenant.realm.as_deref() == Some(realm));
         Ok(self.if_younger(copy, self.settings.get().trust_for))
     }
 
-    pub(super) async fn for_fallback(&self, tenant_id: &str) -> Result<Option<Arc<Tenant>>, DbError> {
-        Ok(self.if_younger(self.read(self.database.reads(), tenant_id).await?, self.settings.get().max_age))
+    pub(super) async fn for_fallback(
+        &self,
+        tenant_id: &str,
+    ) -> Result<Option<Arc<Tenant>>, DbError> {
+        Ok(self.if_younger(
+            self.read(self.database.reads(), tenant_id).await?,
+            self.settings.get().max_age,
+        ))
     }
 
     /// A change is stored before this returns.
     pub(super) async fn keep(&self, answer: &Answer<'_>, asker: Asker) -> Result<(), DbError> {
         let (reads, writes) = match asker {
-            Asker::Bid => (self.database.reads(), &self.database.writes(answer.tenant_id)),
+            Asker::Bid => (
+                self.database.reads(),
+                &self.database.writes(answer.tenant_id),
+            ),
             _ => (self.database.jobs(), self.database.jobs()),
         };
         let rewrite_after = self.settings.get().rewrite_after();
@@ -119,37 +133,65 @@ impl Copies {
                 return Ok(());
             }
             // So that the lookups running beside this one leave the rewriting to it.
-            let confirmed = Remembered { age_when_read: Duration::ZERO, ..unchanged };
-            self.remembered.lock().put(answer.tenant_id.to_owned(), confirmed);
+            let confirmed = Remembered {
+                age_when_read: Duration::ZERO,
+                ..unchanged
+            };
+            self.remembered
+                .lock()
+                .put(answer.tenant_id.to_owned(), confirmed);
         }
         let for_a_bid = asker != Asker::Refresh;
-        let written = writes.run(async |db| store::write(db, answer, for_a_bid, rewrite_after).await).await;
+        let written = writes
+            .run(async |db| store::write(db, answer, for_a_bid, rewrite_after).await)
+            .await;
         self.remembered.lock().pop(answer.tenant_id);
         written
     }
 
     fn recall(&self, tenant_id: &str) -> Option<Remembered> {
-        self.remembered.lock().get(tenant_id).filter(|copy| copy.read.elapsed() < REMEMBER_FOR).cloned()
+        self.remembered
+            .lock()
+            .get(tenant_id)
+            .filter(|copy| copy.read.elapsed() < REMEMBER_FOR)
+            .cloned()
     }
 
     async fn read(&self, share: &Share, tenant_id: &str) -> Result<Option<Remembered>, DbError> {
         let read = Instant::now();
-        let Some(stored) = share.run(async |db| store::find(db, tenant_id).await).await? else {
+        let Some(stored) = share
+            .run(async |db| store::find(db, tenant_id).await)
+            .await?
+        else {
             return Ok(None);
         };
-        let mut age_when_read = Duration::try_from_secs_f64(stored.age_seconds.abs()).unwrap_or_default();
+        let mut age_when_read =
+            Duration::try_from_secs_f64(stored.age_seconds.abs()).unwrap_or_default();
         if stored.age_seconds < 0.0 {
             // Its true age is unknown, so it may serve the fallback, but not spare a lookup.
             age_when_read += self.settings.get().trust_for;
         }
-        let copy = Remembered { tenant: Arc::new(stored.tenant), read, age_when_read };
-        self.remembered.lock().put(tenant_id.to_owned(), copy.clone());
+        let copy = Remembered {
+            tenant: Arc::new(stored.tenant),
+            read,
+            age_when_read,
+        };
+        self.remembered
+            .lock()
+            .put(tenant_id.to_owned(), copy.clone());
         Ok(Some(copy))
     }
 
     fn if_younger(&self, copy: Option<Remembered>, limit: Duration) -> Option<Arc<Tenant>> {
-        let tenant = copy.filter(|copy| copy.age() < limit).map(|copy| copy.tenant);
-        if tenant.is_some() { &self.hits } else { &self.misses }.increment();
+        let tenant = copy
+            .filter(|copy| copy.age() < limit)
+            .map(|copy| copy.tenant);
+        if tenant.is_some() {
+            &self.hits
+        } else {
+            &self.misses
+        }
+        .increment();
         tenant
     }
 }
@@ -161,21 +203,33 @@ impl Cache for Copies {
 
     fn statistics(&self) -> BoxFuture<'_, ApiResult<Vec<(&'static str, u64)>>> {
         Box::pin(async {
-            let size = self.database.jobs().run(async |db| store::count(db).await).await?;
-            Ok(vec![("size", size as u64), ("hits", self.hits.get()), ("misses", self.misses.get())])
+            let size = self
+                .database
+                .jobs()
+                .run(async |db| store::count(db).await)
+                .await?;
+            Ok(vec![
+                ("size", size as u64),
+                ("hits", self.hits.get()),
+                ("misses", self.misses.get()),
+            ])
         })
     }
 
     fn entry<'c>(&'c self, key: &'c str) -> BoxFuture<'c, ApiResult<Option<Value>>> {
         Box::pin(async {
             let copy = self.read(self.database.jobs(), key).await?;
-            Ok(copy.map(|copy| json!({ "tenant": copy.tenant, "ageSeconds": copy.age().as_secs() })))
+            Ok(copy
+                .map(|copy| json!({ "tenant": copy.tenant, "ageSeconds": copy.age().as_secs() })))
         })
     }
 
     fn evict<'c>(&'c self, key: Option<&'c str>) -> BoxFuture<'c, ApiResult<()>> {
         Box::pin(async move {
-            self.database.jobs().run(async |db| store::delete(db, key).await).await?;
+            self.database
+                .jobs()
+                .run(async |db| store::delete(db, key).await)
+                .await?;
             self.remembered.lock().clear();
             Ok(())
         })

@@ -58,8 +58,10 @@ impl TenantLookup {
     pub(crate) fn new(app: &mut App) -> Result<Self, ConfigError> {
         let userservice = app.client("userservice")?;
         let lookup = Self {
-            in_background: userservice
-                .guarded_by(app.config.pipeline("gmap.userservice.jobsInstance", "bidservice-jobs")?),
+            in_background: userservice.guarded_by(
+                app.config
+                    .pipeline("gmap.userservice.jobsInstance", "bidservice-jobs")?,
+            ),
             userservice,
             copies: Copies::new(app)?,
             database: app.database.clone(),
@@ -86,7 +88,9 @@ impl TenantLookup {
                 (answer.tenant.map(Arc::new), Source::Userservice)
             }
             // Otherwise any client could dodge a lock by being in a hurry.
-            Err(error) if error.is_callers_deadline() => return Err(LookupError::Refused(error.into())),
+            Err(error) if error.is_callers_deadline() => {
+                return Err(LookupError::Refused(error.into()));
+            }
             Err(error) => {
                 let Some(copy) = self.copies.for_fallback(tenant_id).await? else {
                     return Err(LookupError::Unavailable(error));
@@ -123,5 +127,9 @@ async fn ask<'t>(userservice: &Client, tenant_id: &'t str) -> Result<Answer<'t>,
         Reply::Value(tenant) => Some(tenant),
         Reply::Problem(_) => None,
     };
-    Ok(Answer { tenant_id, tenant, asked })
+    Ok(Answer {
+        tenant_id,
+        tenant,
+        asked,
+    })
 }

@@ -32,15 +32,19 @@ impl Job for RefreshCopies {
 
 async fn refresh_copies(lookup: TenantLookup, _: RefreshCopies) -> JobResult {
     let (share, max_age) = (lookup.database.jobs(), lookup.copies.settings.get().max_age);
-    let tenant_ids = share.run(async |db| store::used_within(db, max_age, MAX_PER_ROUND).await).await?;
+    let tenant_ids = share
+        .run(async |db| store::used_within(db, max_age, MAX_PER_ROUND).await)
+        .await?;
     for batch in tenant_ids.chunks(100) {
         let fan_out = async |db: &mut PgConnection| {
             for tenant_id in batch {
-                Enqueue::new(&RefreshCopy { tenant_id: tenant_id.clone() })
-                    .key(tenant_id)
-                    .within(SPREAD_OVER)
-                    .on(db)
-                    .await?;
+                Enqueue::new(&RefreshCopy {
+                    tenant_id: tenant_id.clone(),
+                })
+                .key(tenant_id)
+                .within(SPREAD_OVER)
+                .on(db)
+                .await?;
             }
             Ok(())
         };
@@ -61,7 +65,9 @@ impl Job for RefreshCopy {
 }
 
 async fn refresh_copy(lookup: TenantLookup, job: RefreshCopy) -> JobResult {
-    lookup.confirm_in_background(&job.tenant_id, Asker::Refresh).await??;
+    lookup
+        .confirm_in_background(&job.tenant_id, Asker::Refresh)
+        .await??;
     Ok(Outcome::Done)
 }
 
@@ -75,6 +81,12 @@ impl Job for PurgeCopies {
 
 async fn purge_copies(lookup: TenantLookup, _: PurgeCopies) -> JobResult {
     let max_age = lookup.copies.settings.get().max_age;
-    while lookup.database.jobs().run(async |db| store::delete_expired(db, max_age).await).await? > 0 {}
+    while lookup
+        .database
+        .jobs()
+        .run(async |db| store::delete_expired(db, max_age).await)
+        .await?
+        > 0
+    {}
     Ok(Outcome::Done)
 }

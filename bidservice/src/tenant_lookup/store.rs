@@ -72,7 +72,9 @@ pub(super) async fn write(
 }
 
 pub(super) async fn count(db: &mut PgConnection) -> Result<i64> {
-    sqlx::query_scalar("SELECT count(tenant) FROM tenant_copies").fetch_one(db).await
+    sqlx::query_scalar("SELECT count(tenant) FROM tenant_copies")
+        .fetch_one(db)
+        .await
 }
 
 /// One copy, or with `None` all.
@@ -93,10 +95,18 @@ pub(super) async fn delete_expired(db: &mut PgConnection, max_age: Duration) -> 
              LIMIT 10000 FOR UPDATE SKIP LOCKED
          )",
     );
-    Ok(delete.bind(max_age.as_secs_f64()).execute(db).await?.rows_affected())
+    Ok(delete
+        .bind(max_age.as_secs_f64())
+        .execute(db)
+        .await?
+        .rows_affected())
 }
 
-pub(super) async fn used_within(db: &mut PgConnection, period: Duration, limit: i64) -> Result<Vec<String>> {
+pub(super) async fn used_within(
+    db: &mut PgConnection,
+    period: Duration,
+    limit: i64,
+) -> Result<Vec<String>> {
     sqlx::query_scalar(
         "SELECT tenant_id FROM tenant_copies WHERE tenant IS NOT NULL AND used_at > now() - make_interval(secs => $1)
          ORDER BY confirmed_at LIMIT $2",

@@ -11,9 +11,17 @@ async fn fifty_repeats_racing_across_two_replicas_make_one_bid() {
     let replicas = [&app.replica("").await, &app];
     for (round, status) in [("up", 201), ("down", 202)] {
         let repeats = (0..50).map(|n| {
-            replicas[n % 2].post_bid(round).header(KEY, "k").header("prefer", "respond-async").into_future()
+            replicas[n % 2]
+                .post_bid(round)
+                .header(KEY, "k")
+                .header("prefer", "respond-async")
+                .into_future()
         });
-        let bids: Vec<_> = join_all(repeats).await.iter().map(|answer| answer.assert(status)).collect();
+        let bids: Vec<_> = join_all(repeats)
+            .await
+            .iter()
+            .map(|answer| answer.assert(status))
+            .collect();
         assert!(bids.iter().all(|bid| *bid == bids[0]));
         app.userservice_is_down();
     }
@@ -24,25 +32,45 @@ async fn fifty_repeats_racing_across_two_replicas_make_one_bid() {
 async fn a_repeat_needs_no_lookup_and_gives_the_bid_as_it_is_now() {
     let app = TestApp::start("").await;
     app.post_bid("acme").header(KEY, "k").await.assert(201);
-    let updated = app.put("/bid", json!({ "id": 1, "bidstatus": "won" })).await.assert(200);
+    let updated = app
+        .put("/bid", json!({ "id": 1, "bidstatus": "won" }))
+        .await
+        .assert(200);
     app.userservice_is_down();
-    let reworded = json!({ "tenant": { "tenantId": "acme" }, "bidstatus": "new", "bidname": "roof" });
-    assert_eq!(app.post("/bid", reworded).header(KEY, "\"k\"").await.assert(201), updated);
+    let reworded =
+        json!({ "tenant": { "tenantId": "acme" }, "bidstatus": "new", "bidname": "roof" });
+    assert_eq!(
+        app.post("/bid", reworded)
+            .header(KEY, "\"k\"")
+            .await
+            .assert(201),
+        updated
+    );
     app.delete("/bid/1").await.assert(204);
-    app.post_bid("acme").header(KEY, "k").await.assert_problem(410, "bid-deleted");
+    app.post_bid("acme")
+        .header(KEY, "k")
+        .await
+        .assert_problem(410, "bid-deleted");
     assert_eq!((app.userservice.calls(), app.stored_bids().await), (1, 0));
 }
 
 #[tokio::test]
 async fn a_key_belongs_to_one_request_of_one_tenant_for_a_day() {
     let app = TestApp::start("").await;
-    let another =
-        || app.post("/bid", json!({ "bidname": "wall", "tenant": { "tenantId": "acme" } })).header(KEY, "k");
+    let another = || {
+        app.post(
+            "/bid",
+            json!({ "bidname": "wall", "tenant": { "tenantId": "acme" } }),
+        )
+        .header(KEY, "k")
+    };
     app.post_bid("acme").header(KEY, "k").await.assert(201);
     app.post_bid("other").header(KEY, "k").await.assert(201);
     for (age, status) in [("23h", 422), ("25h", 201)] {
         app.database
-            .execute(&format!("UPDATE idempotency_keys SET time_created = now() - interval '{age}'"))
+            .execute(&format!(
+                "UPDATE idempotency_keys SET time_created = now() - interval '{age}'"
+            ))
             .await;
         app.database
             .execute(r#"SELECT graphile_worker.add_job('purge-idempotency-keys', '{"data":{}}')"#)

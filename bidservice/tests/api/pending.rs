@@ -18,7 +18,13 @@ async fn pending_bids_settle_with_one_answer_for_each_tenant() {
         app.defer_bid(tenant_id).await.assert(202);
     }
     app.run_jobs(5).await;
-    assert_eq!(app.get("/bid?tenantCheck=pending").await.body["items"].as_array().unwrap().len(), 4);
+    assert_eq!(
+        app.get("/bid?tenantCheck=pending").await.body["items"]
+            .as_array()
+            .unwrap()
+            .len(),
+        4
+    );
     assert_eq!(app.meter("gmap.jobs.runs?tag=outcome:failed").await, 0.0);
 
     app.userservice_is_up();
@@ -26,8 +32,13 @@ async fn pending_bids_settle_with_one_answer_for_each_tenant() {
     let calls_before = app.userservice.calls();
     app.run_jobs(5).await;
     let bids = app.get("/bid").await.body["items"].take();
-    let seen = [0, 1, 2, 3]
-        .map(|at| json!([bids[at]["tenantCheck"], bids[at]["rejection"], bids[at]["tenant"]["realm"]]));
+    let seen = [0, 1, 2, 3].map(|at| {
+        json!([
+            bids[at]["tenantCheck"],
+            bids[at]["rejection"],
+            bids[at]["tenant"]["realm"]
+        ])
+    });
     let live = json!(["live", null, "eu"]);
     assert_eq!(
         seen,
@@ -40,17 +51,25 @@ async fn pending_bids_settle_with_one_answer_for_each_tenant() {
     );
     assert_eq!(app.userservice.calls() - calls_before, 3);
     assert_eq!(
-        app.database.number("SELECT count(used_at) FROM tenant_copies WHERE tenant_id = 'acme'").await,
+        app.database
+            .number("SELECT count(used_at) FROM tenant_copies WHERE tenant_id = 'acme'")
+            .await,
         1
     );
-    assert_eq!(app.breaker().await["state"], "OPEN", "the jobs have a breaker of their own");
+    assert_eq!(
+        app.breaker().await["state"],
+        "OPEN",
+        "the jobs have a breaker of their own"
+    );
 }
 
 #[tokio::test]
 async fn a_pending_bid_is_never_stored_without_its_job() {
     let app = TestApp::start("").await;
     app.userservice_is_down();
-    app.database.execute("ALTER TABLE graphile_worker._private_jobs ADD CHECK (false)").await;
+    app.database
+        .execute("ALTER TABLE graphile_worker._private_jobs ADD CHECK (false)")
+        .await;
     app.defer_bid("acme").await.assert(500);
     assert_eq!(app.stored_bids().await, 0);
 }
@@ -59,7 +78,8 @@ async fn a_pending_bid_is_never_stored_without_its_job() {
 async fn the_cap_on_pending_bids_holds_in_a_race() {
     let app = TestApp::start("gmap.bids.maxPending: 5").await;
     app.userservice_is_down();
-    let answers = join_all((0..30).map(|n| app.defer_bid(&format!("tenant-{n}")).into_future())).await;
+    let answers =
+        join_all((0..30).map(|n| app.defer_bid(&format!("tenant-{n}")).into_future())).await;
     answers
         .iter()
         .filter(|answer| answer.status != 202)
@@ -87,7 +107,10 @@ async fn a_worker_settles_a_backlog_by_itself_without_a_flood() {
     let calls_before = app.userservice.calls();
     app.userservice_is_up();
     until("all are live", async || {
-        app.database.number("SELECT count(*) FROM bids WHERE tenant_check = 'live'").await == 10_000
+        app.database
+            .number("SELECT count(*) FROM bids WHERE tenant_check = 'live'")
+            .await
+            == 10_000
     })
     .await;
     assert!(
@@ -104,6 +127,8 @@ async fn a_rejected_bid_cannot_be_changed() {
     app.defer_bid("unknown").await.assert(202);
     app.userservice_is_up();
     app.run_jobs(1).await;
-    app.put("/bid", json!({ "id": 1, "bidstatus": "won" })).await.assert_problem(409, "bid-rejected");
+    app.put("/bid", json!({ "id": 1, "bidstatus": "won" }))
+        .await
+        .assert_problem(409, "bid-rejected");
     assert_eq!(app.get("/bid/1").await.assert(200)["bidstatus"], "new");
 }

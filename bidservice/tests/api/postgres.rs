@@ -38,14 +38,20 @@ async fn while_it_is_read_only_reads_are_served_and_afterwards_all_is_as_before(
     app.userservice_is_up();
     app.set_breaker("bidservice", "DISABLE").await;
 
-    until("the worker has failed more often than a bug may", async || {
-        app.meter("gmap.tasks.restarts?tag=task:worker").await > 5.0
-    })
+    until(
+        "the worker has failed more often than a bug may",
+        async || app.meter("gmap.tasks.restarts?tag=task:worker").await > 5.0,
+    )
     .await;
     let restarted = app.replica("gmap.role: all").await;
     for app in [&app, &restarted] {
         app.get("/bid/1").await.assert(200);
-        assert!(app.post_bid("acme").await.assert_problem(503, "database-unavailable").contains("read-only"));
+        assert!(
+            app.post_bid("acme")
+                .await
+                .assert_problem(503, "database-unavailable")
+                .contains("read-only")
+        );
         let db = app.get("/actuator/health/readiness").await.assert(200)["components"]["db"].take();
         assert_eq!(db["details"]["readOnly"], true);
     }
@@ -57,8 +63,14 @@ async fn while_it_is_read_only_reads_are_served_and_afterwards_all_is_as_before(
     set_read_only(&app.database, "off");
     wait_until_live(&app, 1).await;
     for app in [&app, &restarted] {
-        until("it is healthy", async || app.get("/actuator/health").await.status == 200).await;
-        until("it takes a bid", async || app.post_bid("acme").await.status == 201).await;
+        until("it is healthy", async || {
+            app.get("/actuator/health").await.status == 200
+        })
+        .await;
+        until("it takes a bid", async || {
+            app.post_bid("acme").await.status == 201
+        })
+        .await;
         assert!(!app.has_escalated());
     }
 }
@@ -101,12 +113,16 @@ async fn pending_bids_settle_after_all_open_connections_have_gone_silent() {
     let mut database = TestDatabase::new().await;
     let port = database.server.postgres.lock().port();
     let relay = relay_to(port, Arc::clone(&silence)).await;
-    database.url = database.url.replace(&format!(":{port}/"), &format!(":{relay}/"));
+    database.url = database
+        .url
+        .replace(&format!(":{port}/"), &format!(":{relay}/"));
     let app = TestApp::start_on("gmap.role: all\ngmap.server.deadline: 10s", database).await;
     app.userservice_is_down();
     app.defer_bid("acme").await.assert(202);
-    until("the worker is at work", async || app.meter("gmap.jobs.runs?tag=outcome:postponed").await > 0.0)
-        .await;
+    until("the worker is at work", async || {
+        app.meter("gmap.jobs.runs?tag=outcome:postponed").await > 0.0
+    })
+    .await;
 
     silence.notify_waiters();
     app.userservice_is_up();
@@ -122,8 +138,14 @@ async fn a_column_that_a_newer_replica_adds_fails_no_request() {
     for migration in ["SELECT", "ALTER TABLE bids ADD COLUMN note text"] {
         app.database.execute(migration).await;
         for _ in 0..10 {
-            app.post_bid("acme").header("x-timeout-ms", "20000").await.assert(201);
-            app.get("/bid/1").header("x-timeout-ms", "20000").await.assert(200);
+            app.post_bid("acme")
+                .header("x-timeout-ms", "20000")
+                .await
+                .assert(201);
+            app.get("/bid/1")
+                .header("x-timeout-ms", "20000")
+                .await
+                .assert(200);
             app.defer_bid("new").await.assert(202);
         }
     }
@@ -162,7 +184,10 @@ async fn after_the_clock_is_set_back_the_fallback_works_and_pending_bids_settle(
             "UPDATE graphile_worker._private_jobs SET run_at = run_at + '1h', created_at = created_at + '1h'",
         )
         .await;
-    assert_eq!(app.post_bid("acme").await.assert(201)["tenantCheck"], "stale");
+    assert_eq!(
+        app.post_bid("acme").await.assert(201)["tenantCheck"],
+        "stale"
+    );
 
     app.userservice_is_up();
     let _worker = app.replica("gmap.role: worker").await;

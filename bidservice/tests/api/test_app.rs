@@ -21,7 +21,10 @@ impl TestApp {
 
     pub(crate) async fn start_on(yaml: &str, database: TestDatabase) -> Self {
         let userservice = Stub::start().await;
-        let app = Self { service: start_service(yaml, &userservice, database).await, userservice };
+        let app = Self {
+            service: start_service(yaml, &userservice, database).await,
+            userservice,
+        };
         app.userservice_is_up();
         app
     }
@@ -36,7 +39,11 @@ impl TestApp {
     pub(crate) fn userservice_is_up(&self) {
         self.userservice.answer(async |request: Request| {
             let tenant_id = request.uri().path().trim_start_matches("/tenant/");
-            let status = if tenant_id == "unknown" { StatusCode::NOT_FOUND } else { StatusCode::OK };
+            let status = if tenant_id == "unknown" {
+                StatusCode::NOT_FOUND
+            } else {
+                StatusCode::OK
+            };
             (
                 status,
                 if status.is_success() {
@@ -53,17 +60,24 @@ impl TestApp {
     }
 
     pub(crate) fn post_bid(&self, tenant_id: &str) -> Call {
-        self.post("/bid", json!({ "bidname": "roof", "tenant": { "tenantId": tenant_id } }))
+        self.post(
+            "/bid",
+            json!({ "bidname": "roof", "tenant": { "tenantId": tenant_id } }),
+        )
     }
 
     pub(crate) fn defer_bid(&self, tenant_id: &str) -> Call {
-        self.post_bid(tenant_id).header("prefer", "wait=5, respond-async")
+        self.post_bid(tenant_id)
+            .header("prefer", "wait=5, respond-async")
     }
 
     pub(crate) async fn set_breaker(&self, name: &str, state: &str) {
-        self.post(&format!("/actuator/circuitbreakers/{name}"), json!({ "updateState": state }))
-            .await
-            .assert(200);
+        self.post(
+            &format!("/actuator/circuitbreakers/{name}"),
+            json!({ "updateState": state }),
+        )
+        .await
+        .assert(200);
     }
 
     pub(crate) async fn breaker(&self) -> Value {
@@ -88,7 +102,12 @@ async fn start_service(yaml: &str, userservice: &Stub, database: TestDatabase) -
         ",
         userservice.url
     );
-    TestService::start_on(bidservice::SERVICE, &format!("{base}\n---\n{yaml}"), database).await
+    TestService::start_on(
+        bidservice::SERVICE,
+        &format!("{base}\n---\n{yaml}"),
+        database,
+    )
+    .await
 }
 
 impl Deref for TestApp {
@@ -111,5 +130,8 @@ pub(crate) fn tenant(tenant_id: &str, version: i64, locked: bool) -> Json<Value>
 }
 
 pub(crate) fn no_such_tenant() -> (StatusCode, Json<Value>) {
-    (StatusCode::NOT_FOUND, Json(json!({ "type": "urn:gmap:problem:tenant-not-found" })))
+    (
+        StatusCode::NOT_FOUND,
+        Json(json!({ "type": "urn:gmap:problem:tenant-not-found" })),
+    )
 }

@@ -31,9 +31,17 @@ impl Drill {
             return Ok(Self::ALL.into());
         }
         let unknown = || {
-            format!("there is no drill named `{name}`; choose all, {}", Self::ALL.map(Self::name).join(", "))
+            format!(
+                "there is no drill named `{name}`; choose all, {}",
+                Self::ALL.map(Self::name).join(", ")
+            )
         };
-        Ok(vec![Self::ALL.into_iter().find(|drill| drill.name() == name).with_context(unknown)?])
+        Ok(vec![
+            Self::ALL
+                .into_iter()
+                .find(|drill| drill.name() == name)
+                .with_context(unknown)?,
+        ])
     }
 
     pub(super) fn name(self) -> &'static str {
@@ -47,14 +55,18 @@ impl Drill {
     fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::Down => ("userservice-down", "userservice is stopped, then started"),
-            Self::Hung => {
-                ("userservice-hung", "userservice is frozen: connections open, but nothing answers")
-            }
+            Self::Hung => (
+                "userservice-hung",
+                "userservice is frozen: connections open, but nothing answers",
+            ),
             Self::Flaky => ("userservice-flaky", "userservice fails 30% of its calls"),
             Self::Slow => ("userservice-slow", "userservice answers, but slowly"),
             Self::PostgresCrash => ("postgres-crash", "Postgres is killed, then started"),
             Self::Killed => ("bidservice-killed", "bidservice gets kill -9, three times"),
-            Self::Overload => ("overload", "slow writes pin capacity, and three times that load arrives"),
+            Self::Overload => (
+                "overload",
+                "slow writes pin capacity, and three times that load arrives",
+            ),
             Self::NoisyTenant => ("noisy-tenant", "one tenant floods bidservice"),
         }
     }

@@ -30,13 +30,22 @@ pub(super) struct Compose {
 
 impl Compose {
     pub(super) async fn new(directory: &Path, launches: &[Launch], token: &str) -> Result<Self> {
-        let root = checkout().context("--compose builds the images, so run it in a checkout of GMAP")?;
-        docker(&["info"]).await.context("--compose needs a running Docker engine")?;
+        let root =
+            checkout().context("--compose builds the images, so run it in a checkout of GMAP")?;
+        docker(&["info"])
+            .await
+            .context("--compose needs a running Docker engine")?;
         let has_plugin = docker(&["compose", "version"]).await.is_ok();
 
         let mut file = json!({ "services": {} });
-        for Launch { name, variables, .. } in launches {
-            let volume = format!("{}:/drill.yml:ro", directory.join(format!("{name}.yml")).display());
+        for Launch {
+            name, variables, ..
+        } in launches
+        {
+            let volume = format!(
+                "{}:/drill.yml:ro",
+                directory.join(format!("{name}.yml")).display()
+            );
             let mut environment = json!({
                 "SPRING_CONFIG_LOCATION": "/drill.yml",
                 "SPRING_PROFILES_ACTIVE": "",
@@ -44,14 +53,20 @@ impl Compose {
                 "OTEL_SDK_DISABLED": "true",
             });
             // To Compose, a dollar begins a variable of its own.
-            variables.iter().for_each(|(name, value)| environment[name] = value.replace('$', "$$").into());
-            file["services"][container(name)] = json!({ "volumes": [volume], "environment": environment });
+            variables
+                .iter()
+                .for_each(|(name, value)| environment[name] = value.replace('$', "$$").into());
+            file["services"][container(name)] =
+                json!({ "volumes": [volume], "environment": environment });
         }
         let overrides = directory.join("compose.json");
         std::fs::write(&overrides, file.to_string())?;
         let project = format!("gmap-drill-{}", &uuid::Uuid::new_v4().to_string()[..8]);
-        let mut command: Vec<OsString> =
-            if has_plugin { vec!["docker".into(), "compose".into()] } else { vec!["docker-compose".into()] };
+        let mut command: Vec<OsString> = if has_plugin {
+            vec!["docker".into(), "compose".into()]
+        } else {
+            vec!["docker-compose".into()]
+        };
         command.extend([
             "-p".into(),
             project.into(),
@@ -60,8 +75,15 @@ impl Compose {
             "-f".into(),
             overrides.into(),
         ]);
-        let ports = launches.iter().map(|launch| (launch.name, launch.port)).collect();
-        Ok(Self { command, ports, container_ids: HashMap::new() })
+        let ports = launches
+            .iter()
+            .map(|launch| (launch.name, launch.port))
+            .collect();
+        Ok(Self {
+            command,
+            ports,
+            container_ids: HashMap::new(),
+        })
     }
 
     pub(super) async fn start(&mut self, api: &Api) -> Result<()> {
@@ -71,7 +93,9 @@ impl Compose {
         }
         self.run(&["up", "--detach"]).await?;
         for part in self.ports.iter().map(|(name, _)| *name).chain([POSTGRES]) {
-            let id = self.run(&["ps", "--all", "--quiet", &container(part)]).await?;
+            let id = self
+                .run(&["ps", "--all", "--quiet", &container(part)])
+                .await?;
             self.container_ids.insert(part, id.trim().to_owned());
         }
         for (name, _) in &self.ports {
@@ -89,7 +113,10 @@ impl Compose {
             Action::Thaw => "unpause",
         };
         // Through Docker itself, which is quicker and does not wait for other containers' health.
-        let id = self.container_ids.get(part).with_context(|| format!("{part} has no container"))?;
+        let id = self
+            .container_ids
+            .get(part)
+            .with_context(|| format!("{part} has no container"))?;
         docker(&[verb, id]).await?;
         match action {
             Action::Start if part == POSTGRES => {
@@ -104,7 +131,10 @@ impl Compose {
     pub(super) async fn remove(&self) {
         // It fails unless something is frozen.
         let _ = self.run(&["unpause"]).await;
-        if let Err(error) = self.run(&["down", "--volumes", "--rmi", "local", "--timeout", "2"]).await {
+        if let Err(error) = self
+            .run(&["down", "--volumes", "--rmi", "local", "--timeout", "2"])
+            .await
+        {
             eprintln!("gmap: the drill's containers may still be there: {error:#}");
         }
     }
@@ -114,7 +144,9 @@ impl Compose {
         let mut command = Command::new(program);
         command.args(selection);
         command.envs(
-            self.ports.iter().map(|(name, port)| (format!("{}_PORT", name.to_uppercase()), port.to_string())),
+            self.ports
+                .iter()
+                .map(|(name, port)| (format!("{}_PORT", name.to_uppercase()), port.to_string())),
         );
         output_of(command, arguments).await
     }
@@ -127,8 +159,13 @@ async fn docker(arguments: &[&str]) -> Result<String> {
 async fn output_of(mut command: Command, arguments: &[&str]) -> Result<String> {
     command.args(arguments).stdin(Stdio::null());
     // In a group of its own, so that a second Ctrl-C does not cut the clean-up short.
-    let child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let child = child.with_context(|| format!("cannot run {}", command.as_std().get_program().display()))?;
+    let child = command
+        .process_group(0)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn();
+    let child = child
+        .with_context(|| format!("cannot run {}", command.as_std().get_program().display()))?;
     let mut group = ProcessGroup(child.id());
     let output = tokio::time::timeout(COMMAND_TIMEOUT, child.wait_with_output()).await??;
     group.0 = None;
@@ -153,10 +190,19 @@ impl Drop for ProcessGroup {
 }
 
 fn container(part: &str) -> String {
-    if part == POSTGRES { part.to_owned() } else { format!("{part}-app") }
+    if part == POSTGRES {
+        part.to_owned()
+    } else {
+        format!("{part}-app")
+    }
 }
 
 async fn wait_until_ready(api: &Api, service: &str) -> Result<()> {
-    let ready = persist(READY_TIMEOUT, async || api.get(service, "/actuator/health/readiness").await).await;
-    ready.map(drop).with_context(|| format!("{service} is not ready in time"))
+    let ready = persist(READY_TIMEOUT, async || {
+        api.get(service, "/actuator/health/readiness").await
+    })
+    .await;
+    ready
+        .map(drop)
+        .with_context(|| format!("{service} is not ready in time"))
 }

@@ -44,17 +44,27 @@ pub(super) struct Second {
 
 impl Figures {
     pub(super) fn of(record: &Record) -> Self {
-        let phases = PHASES.into_iter().enumerate().map(|(phase, name)| PhaseFigures {
-            name,
-            sent: record.bids_in(phase).count(),
-            success_share: share(record.bids_in(phase), Answer::is_success),
-            live_share: share(record.bids_in(phase), |answer| answer == Answer::Live),
-            p50_ms: percentile_ms(record.bids_in(phase), 0.5),
-            p99_ms: percentile_ms(record.bids_in(phase), 0.99),
-        });
+        let phases = PHASES
+            .into_iter()
+            .enumerate()
+            .map(|(phase, name)| PhaseFigures {
+                name,
+                sent: record.bids_in(phase).count(),
+                success_share: share(record.bids_in(phase), Answer::is_success),
+                live_share: share(record.bids_in(phase), |answer| answer == Answer::Live),
+                p50_ms: percentile_ms(record.bids_in(phase), 0.5),
+                p99_ms: percentile_ms(record.bids_in(phase), 0.99),
+            });
         let (broke, restored) = record.span(BROKEN);
-        let opening = record.breaker.iter().find(|(at, state)| *at >= broke && state == "OPEN");
-        let bids = record.samples.iter().filter(|sample| sample.is_bid() && sample.phase == BROKEN).count();
+        let opening = record
+            .breaker
+            .iter()
+            .find(|(at, state)| *at >= broke && state == "OPEN");
+        let bids = record
+            .samples
+            .iter()
+            .filter(|sample| sample.is_bid() && sample.phase == BROKEN)
+            .count();
         Self {
             success_share: share(record.of(Kind::Bid), Answer::is_success),
             phases: phases.collect(),
@@ -67,12 +77,20 @@ impl Figures {
 
     /// Each figure's name and its value, for people.
     pub(super) fn rows(&self) -> Vec<(String, String)> {
-        let seconds = |time: Option<f64>| time.map_or("never".to_owned(), |time| format!("{time:.1}s"));
-        let mut rows = vec![("bids that succeeded".to_owned(), percent(self.success_share))];
+        let seconds =
+            |time: Option<f64>| time.map_or("never".to_owned(), |time| format!("{time:.1}s"));
+        let mut rows = vec![(
+            "bids that succeeded".to_owned(),
+            percent(self.success_share),
+        )];
         for phase in &self.phases {
             rows.push((
                 format!("{}: succeeded / live", phase.name),
-                format!("{} / {}", percent(phase.success_share), percent(phase.live_share)),
+                format!(
+                    "{} / {}",
+                    percent(phase.success_share),
+                    percent(phase.live_share)
+                ),
             ));
             rows.push((
                 format!("{}: p50 / p99", phase.name),
@@ -80,9 +98,18 @@ impl Figures {
             ));
         }
         rows.extend([
-            ("time until the breaker opened".to_owned(), seconds(self.seconds_until_open)),
-            ("time to recover".to_owned(), seconds(self.seconds_to_recover)),
-            ("calls to userservice per bid, broken".to_owned(), format!("{:.2}", self.calls_per_bid)),
+            (
+                "time until the breaker opened".to_owned(),
+                seconds(self.seconds_until_open),
+            ),
+            (
+                "time to recover".to_owned(),
+                seconds(self.seconds_to_recover),
+            ),
+            (
+                "calls to userservice per bid, broken".to_owned(),
+                format!("{:.2}", self.calls_per_bid),
+            ),
         ]);
         rows
     }
@@ -90,18 +117,35 @@ impl Figures {
 
 impl Second {
     pub(super) fn all(record: &Record) -> Vec<Self> {
-        let last = record.samples.iter().map(|sample| sample.answered).fold(0.0, f64::max);
-        (0..=last as u64).map(|second| Self::of(record, second)).collect()
+        let last = record
+            .samples
+            .iter()
+            .map(|sample| sample.answered)
+            .fold(0.0, f64::max);
+        (0..=last as u64)
+            .map(|second| Self::of(record, second))
+            .collect()
     }
 
     pub(super) fn of(record: &Record, second: u64) -> Self {
-        let [from, to] = [second, second + 1]
-            .map(|edge| record.samples.partition_point(|sample| sample.answered < edge as f64));
-        let bids = record.samples[from..to].iter().filter(|sample| sample.is_bid());
+        let [from, to] = [second, second + 1].map(|edge| {
+            record
+                .samples
+                .partition_point(|sample| sample.answered < edge as f64)
+        });
+        let bids = record.samples[from..to]
+            .iter()
+            .filter(|sample| sample.is_bid());
         let mut answers = BTreeMap::new();
-        bids.clone().for_each(|sample| *answers.entry(sample.answer).or_default() += 1);
+        bids.clone()
+            .for_each(|sample| *answers.entry(sample.answer).or_default() += 1);
         let breaker = record.breaker_at((second + 1) as f64).map(str::to_owned);
-        Self { answers, p50_ms: percentile_ms(bids.clone(), 0.5), p99_ms: percentile_ms(bids, 0.99), breaker }
+        Self {
+            answers,
+            p50_ms: percentile_ms(bids.clone(), 0.5),
+            p99_ms: percentile_ms(bids, 0.99),
+            breaker,
+        }
     }
 }
 
@@ -123,14 +167,23 @@ pub(super) fn share<'s>(
     samples: impl Iterator<Item = &'s Sample> + Clone,
     counts: impl Fn(Answer) -> bool,
 ) -> f64 {
-    samples.clone().filter(|sample| counts(sample.answer)).count() as f64 / samples.count().max(1) as f64
+    samples
+        .clone()
+        .filter(|sample| counts(sample.answer))
+        .count() as f64
+        / samples.count().max(1) as f64
 }
 
-pub(super) fn percentile_ms<'s>(samples: impl Iterator<Item = &'s Sample>, quantile: f64) -> Option<f64> {
+pub(super) fn percentile_ms<'s>(
+    samples: impl Iterator<Item = &'s Sample>,
+    quantile: f64,
+) -> Option<f64> {
     let mut latencies: Vec<_> = samples.map(Sample::latency).collect();
     latencies.sort_by(f64::total_cmp);
     let rank = (latencies.len() as f64 * quantile).ceil() as usize;
-    latencies.get(rank.checked_sub(1)?).map(|seconds| (seconds * 10_000.0).round() / 10.0)
+    latencies
+        .get(rank.checked_sub(1)?)
+        .map(|seconds| (seconds * 10_000.0).round() / 10.0)
 }
 
 /// Rounded down, so that nearly all never reads as all.

@@ -40,7 +40,12 @@ impl Ledger {
     /// It first gives pending bids their time to settle.
     pub(super) async fn reconcile(api: &Api, acknowledged: &[(String, i64)]) -> Result<Self> {
         let settled = async || {
-            ensure!(read_page(api, "tenantCheck=pending&limit=1").await?.items.is_empty());
+            ensure!(
+                read_page(api, "tenantCheck=pending&limit=1")
+                    .await?
+                    .items
+                    .is_empty()
+            );
             Ok(())
         };
         // Those that do not are counted below.
@@ -51,7 +56,8 @@ impl Ledger {
         while let Some(cursor) = after {
             let page = read_page(api, &format!("limit=500&after={cursor}")).await?;
             for bid in page.items {
-                unsettled += usize::from(bid.tenant_check == "pending" || bid.tenant_check == "rejected");
+                unsettled +=
+                    usize::from(bid.tenant_check == "pending" || bid.tenant_check == "rejected");
                 ids_by_name.entry(bid.bidname).or_default().push(bid.id);
             }
             after = page.next;
@@ -70,8 +76,10 @@ impl Ledger {
 }
 
 async fn read_page(api: &Api, query: &str) -> Result<Page> {
-    let page = persist(Duration::from_secs(30), async || api.get(BIDSERVICE, &format!("/bid?{query}")).await)
-        .await?;
+    let page = persist(Duration::from_secs(30), async || {
+        api.get(BIDSERVICE, &format!("/bid?{query}")).await
+    })
+    .await?;
     Ok(serde_json::from_value(page)?)
 }
 
@@ -85,26 +93,58 @@ mod tests {
     #[tokio::test]
     async fn reconciling_notices_a_deleted_and_a_doubled_bid() {
         let users = TestService::start(userservice::SERVICE, "").await;
-        let bids =
-            TestService::start(bidservice::SERVICE, &format!("gmap.userservice.url: {}", users.url)).await;
-        users.post("/tenant", json!({ "tenantId": "acme" })).await.assert(201);
+        let bids = TestService::start(
+            bidservice::SERVICE,
+            &format!("gmap.userservice.url: {}", users.url),
+        )
+        .await;
+        users
+            .post("/tenant", json!({ "tenantId": "acme" }))
+            .await
+            .assert(201);
         let create = async |name: &str| {
             let bid = bids
-                .post("/bid", json!({ "bidname": name, "tenant": { "tenantId": "acme" } }))
+                .post(
+                    "/bid",
+                    json!({ "bidname": name, "tenant": { "tenantId": "acme" } }),
+                )
                 .await
                 .assert(201);
             (name.to_owned(), bid["id"].as_i64().unwrap())
         };
-        let acknowledged = [create("kept").await, create("deleted").await, create("doubled").await];
-        let api =
-            Api::new([(BIDSERVICE, bids.url.clone())].into(), "unused".to_owned(), Duration::from_secs(30))
-                .unwrap();
-        let ledger = |lost, duplicated| Ledger { acknowledged: 3, lost, duplicated, unsettled: 0 };
-        assert_eq!(Ledger::reconcile(&api, &acknowledged).await.unwrap(), ledger(0, 0));
+        let acknowledged = [
+            create("kept").await,
+            create("deleted").await,
+            create("doubled").await,
+        ];
+        let api = Api::new(
+            [(BIDSERVICE, bids.url.clone())].into(),
+            "unused".to_owned(),
+            Duration::from_secs(30),
+        )
+        .unwrap();
+        let ledger = |lost, duplicated| Ledger {
+            acknowledged: 3,
+            lost,
+            duplicated,
+            unsettled: 0,
+        };
+        assert_eq!(
+            Ledger::reconcile(&api, &acknowledged).await.unwrap(),
+            ledger(0, 0)
+        );
 
-        bids.delete(&format!("/bid/{}", acknowledged[1].1)).await.assert(204);
-        assert_eq!(Ledger::reconcile(&api, &acknowledged).await.unwrap(), ledger(1, 0));
+        bids.delete(&format!("/bid/{}", acknowledged[1].1))
+            .await
+            .assert(204);
+        assert_eq!(
+            Ledger::reconcile(&api, &acknowledged).await.unwrap(),
+            ledger(1, 0)
+        );
         create("doubled").await;
-        assert_eq!(Ledger::reconcile(&api, &acknowledged).await.unwrap(), ledger(1, 1));
+        assert_eq!(
+            Ledger::reconcile(&api, &acknowledged).await.unwrap(),
+            ledger(1, 1)
+        );
     }
 }

@@ -44,13 +44,26 @@ fn bid(name: &str, tenant: &str) -> Value {
 
 /// Creates the tenants, and has bidservice meet all but the newcomers.
 pub(super) async fn create_tenants(api: &Api) -> Result<()> {
-    for (kind, count) in [(Kind::Bid, KNOWN_TENANTS), (Kind::Newcomer, NEWCOMERS), (Kind::Flood, 1)] {
+    for (kind, count) in [
+        (Kind::Bid, KNOWN_TENANTS),
+        (Kind::Newcomer, NEWCOMERS),
+        (Kind::Flood, 1),
+    ] {
         for tenant in (0..count).map(|number| tenant(kind, number)) {
-            api.call(Method::POST, USERSERVICE, "/tenant", Some(json!({ "tenantId": tenant }))).await?;
+            api.call(
+                Method::POST,
+                USERSERVICE,
+                "/tenant",
+                Some(json!({ "tenantId": tenant })),
+            )
+            .await?;
             if kind != Kind::Newcomer {
                 let first_bid = bid(&format!("first-of-{tenant}"), &tenant);
                 // A rate limiter may want a pause between lookups.
-                let send = async || api.call(Method::POST, BIDSERVICE, "/bid", Some(first_bid.clone())).await;
+                let send = async || {
+                    api.call(Method::POST, BIDSERVICE, "/bid", Some(first_bid.clone()))
+                        .await
+                };
                 super::target::persist(Duration::from_secs(120), send).await?;
             }
         }
@@ -62,12 +75,27 @@ impl Load {
     /// Sends until it is dropped.
     pub(super) async fn send_in(self, phase: usize) {
         let drill = self.plan.drill;
-        let if_broken = |applies: bool, rate: f64| if applies && phase == BROKEN { rate } else { 0.0 };
+        let if_broken = |applies: bool, rate: f64| {
+            if applies && phase == BROKEN {
+                rate
+            } else {
+                0.0
+            }
+        };
         let streams = [
             (Kind::Bid, self.plan.rate_in(phase)),
-            (Kind::Flood, if_broken(drill == Drill::NoisyTenant, self.plan.flood)),
-            (Kind::Read, if_broken(drill == Drill::Hung, PROBES_PER_SECOND)),
-            (Kind::Health, if_broken(drill == Drill::Overload, PROBES_PER_SECOND)),
+            (
+                Kind::Flood,
+                if_broken(drill == Drill::NoisyTenant, self.plan.flood),
+            ),
+            (
+                Kind::Read,
+                if_broken(drill == Drill::Hung, PROBES_PER_SECOND),
+            ),
+            (
+                Kind::Health,
+                if_broken(drill == Drill::Overload, PROBES_PER_SECOND),
+            ),
         ];
         let streams = streams
             .into_iter()
@@ -80,7 +108,8 @@ impl Load {
     pub(super) async fn send_newcomers_in(self, phase: usize) {
         if phase == BROKEN && matches!(self.plan.drill, Drill::Down | Drill::Hung) {
             // The floor gives a short outage at a low rate some bids to defer.
-            self.stream(phase, Kind::Newcomer, (self.plan.rate / 10.0).max(2.0)).await;
+            self.stream(phase, Kind::Newcomer, (self.plan.rate / 10.0).max(2.0))
+                .await;
         }
     }
 
@@ -91,7 +120,8 @@ impl Load {
             let due = began + Duration::from_secs_f64((number as f64 + 0.5) / rate);
             sleep_until(due).await;
             let load = self.clone();
-            self.requests.spawn(async move { load.request(phase, kind, number, due).await });
+            self.requests
+                .spawn(async move { load.request(phase, kind, number, due).await });
         }
     }
 
@@ -121,17 +151,25 @@ impl Load {
     async fn try_once(&self, kind: Kind, number: u64, name: &str) -> Answer {
         let post = || {
             let request = self.api.request(Method::POST, BIDSERVICE, "/bid");
-            request.header("idempotency-key", name).json(&bid(name, &tenant(kind, number)))
+            request
+                .header("idempotency-key", name)
+                .json(&bid(name, &tenant(kind, number)))
         };
         let (answer, body) = exchange(match kind {
             Kind::Bid | Kind::Flood => post(),
             Kind::Newcomer => post().header("prefer", "respond-async"),
             Kind::Read => self.api.request(Method::GET, BIDSERVICE, "/bid?limit=10"),
-            Kind::Health => self.api.request(Method::GET, BIDSERVICE, "/actuator/health"),
+            Kind::Health => self
+                .api
+                .request(Method::GET, BIDSERVICE, "/actuator/health"),
         })
         .await;
         if let Some(id) = body["id"].as_i64().filter(|_| answer.is_success()) {
-            self.recorder.record.lock().acknowledged.push((name.to_owned(), id));
+            self.recorder
+                .record
+                .lock()
+                .acknowledged
+                .push((name.to_owned(), id));
         }
         answer
     }
@@ -139,22 +177,35 @@ impl Load {
     /// Notes the breaker's state and the calls to userservice, until it is dropped.
     pub(super) async fn watch(self, breaker: Option<String>) {
         let read_calls = async || {
-            self.api.get(BIDSERVICE, "/actuator/metrics/http.client.requests").await.ok()?["measurements"][0]
-                ["value"]
+            self.api
+                .get(BIDSERVICE, "/actuator/metrics/http.client.requests")
+                .await
+                .ok()?["measurements"][0]["value"]
                 .as_f64()
         };
         let (mut last_reading, mut total) = (read_calls().await.unwrap_or(0.0), 0);
         loop {
             if let Some(reading) = read_calls().await {
                 // A restarted service counts from zero.
-                total += if reading < last_reading { reading } else { reading - last_reading } as u64;
+                total += if reading < last_reading {
+                    reading
+                } else {
+                    reading - last_reading
+                } as u64;
                 last_reading = reading;
-                self.recorder.record.lock().calls.push((self.recorder.now(), total));
+                self.recorder
+                    .record
+                    .lock()
+                    .calls
+                    .push((self.recorder.now(), total));
             }
-            if let (Some(name), Ok(all)) =
-                (&breaker, self.api.get(BIDSERVICE, "/actuator/circuitbreakers").await)
-            {
-                let state = all["circuitBreakers"][name]["state"].as_str().unwrap_or_default();
+            if let (Some(name), Ok(all)) = (
+                &breaker,
+                self.api.get(BIDSERVICE, "/actuator/circuitbreakers").await,
+            ) {
+                let state = all["circuitBreakers"][name]["state"]
+                    .as_str()
+                    .unwrap_or_default();
                 let (mut record, now) = (self.recorder.record.lock(), self.recorder.now());
                 if record.breaker_at(now) != Some(state) {
                     record.breaker.push((now, state.to_owned()));
@@ -166,9 +217,13 @@ impl Load {
 }
 
 async fn exchange(request: RequestBuilder) -> (Answer, Value) {
-    let Ok(response) = request.send().await else { return (Answer::Failed, Value::Null) };
+    let Ok(response) = request.send().await else {
+        return (Answer::Failed, Value::Null);
+    };
     let status = response.status().as_u16();
-    let Ok(body) = response.json::<Value>().await else { return (Answer::Failed, Value::Null) };
+    let Ok(body) = response.json::<Value>().await else {
+        return (Answer::Failed, Value::Null);
+    };
     let answer = match (status, body["tenantCheck"].as_str()) {
         (202, _) => Answer::Pending,
         (201, Some("stale")) => Answer::Stale,

@@ -74,9 +74,14 @@ struct Shape {
 }
 
 fn phase_length(text: &str) -> Result<Duration, String> {
-    let length = text.parse().map(Duration::from_secs).or_else(|_| Duration::parse(text))?;
+    let length = text
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| Duration::parse(text))?;
     let valid = (Duration::from_secs(1)..=plan::LONGEST_PHASE).contains(&length);
-    valid.then_some(length).ok_or_else(|| "from 1s to 1h".to_owned())
+    valid
+        .then_some(length)
+        .ok_or_else(|| "from 1s to 1h".to_owned())
 }
 
 pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
@@ -91,8 +96,14 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
         .into_iter()
         .map(|drill| Plan::new(drill, &setups, &arguments.shape))
         .collect::<Result<Vec<_>>>()?;
-    let report = arguments.report.as_deref().map(report::Destination::check).transpose()?;
-    let terminal = Terminal { results_are_json: arguments.json };
+    let report = arguments
+        .report
+        .as_deref()
+        .map(report::Destination::check)
+        .transpose()?;
+    let terminal = Terminal {
+        results_are_json: arguments.json,
+    };
     gmap_common::server::allow_many_sockets();
 
     let mut results: Vec<Vec<Outcome>> = Vec::new();
@@ -106,9 +117,13 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
                 () = &mut interrupted => None,
             };
             target.remove().await;
-            let Some(outcome) = outcome else { bail!("interrupted; the drill's stack has been removed") };
+            let Some(outcome) = outcome else {
+                bail!("interrupted; the drill's stack has been removed")
+            };
             outcomes
-                .push(outcome.with_context(|| format!("the drill {} could not be run", plan.drill.name()))?);
+                .push(outcome.with_context(|| {
+                    format!("the drill {} could not be run", plan.drill.name())
+                })?);
         }
         terminal.verdict(&outcomes);
         results.push(outcomes);
@@ -117,5 +132,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
     if let Some(destination) = report {
         destination.write(&results)?;
     }
-    Ok(ExitCode::from(u8::from(results.iter().flatten().any(|outcome| !outcome.passed))))
+    Ok(ExitCode::from(u8::from(
+        results.iter().flatten().any(|outcome| !outcome.passed),
+    )))
 }

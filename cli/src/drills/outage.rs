@@ -19,13 +19,28 @@ pub(super) async fn before(phase: usize, plan: &Plan, target: &mut Target) -> Re
     match (plan.drill, phase) {
         // Renewed for the second phase, since a fault lasts an hour at most.
         (Drill::Overload, HEALTHY | BROKEN) => {
-            fault(target, BIDSERVICE, json!({ "target": "database", "latency": delay })).await
+            fault(
+                target,
+                BIDSERVICE,
+                json!({ "target": "database", "latency": delay }),
+            )
+            .await
         }
         (Drill::Flaky, BROKEN) => {
-            fault(target, USERSERVICE, json!({ "target": "api", "errorRate": 0.3 })).await
+            fault(
+                target,
+                USERSERVICE,
+                json!({ "target": "api", "errorRate": 0.3 }),
+            )
+            .await
         }
         (Drill::Slow, BROKEN) => {
-            fault(target, USERSERVICE, json!({ "target": "api", "latency": delay })).await
+            fault(
+                target,
+                USERSERVICE,
+                json!({ "target": "api", "latency": delay }),
+            )
+            .await
         }
         _ => Ok(()),
     }
@@ -58,9 +73,17 @@ pub(super) async fn during(phase: usize, plan: &Plan, target: &mut Target) -> Re
 
 async fn fault(target: &Target, service: &str, mut fault: Value) -> Result<()> {
     fault["duration"] = "1h".into();
-    target.api.call(Method::POST, service, "/actuator/faults", Some(fault)).await.map(drop)
+    target
+        .api
+        .call(Method::POST, service, "/actuator/faults", Some(fault))
+        .await
+        .map(drop)
 }
 
 async fn clear_faults(target: &Target, service: &str) -> Result<()> {
-    target.api.call(Method::DELETE, service, "/actuator/faults", None).await.map(drop)
+    target
+        .api
+        .call(Method::DELETE, service, "/actuator/faults", None)
+        .await
+        .map(drop)
 }

@@ -29,7 +29,9 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn new(drill: Drill, setups: &[Setup], shape: &Shape) -> Result<Self> {
-        let [first, ..] = setups else { anyhow::bail!("there is nothing to drill") };
+        let [first, ..] = setups else {
+            anyhow::bail!("there is nothing to drill")
+        };
         // A share of live bids needs many of them before chance stops deciding it.
         let (rate, broken) = match drill {
             Drill::Flaky => (100, 12),
@@ -39,7 +41,9 @@ impl Plan {
         let rate = f64::from(shape.rate.unwrap_or(rate));
         let (mut broken, mut restored) = (Duration::from_secs(broken), Duration::from_secs(6));
         if matches!(drill, Drill::Down | Drill::Hung | Drill::Slow) {
-            let needed = setups.iter().map(|setup| time_to_open(setup, rate) + Duration::from_secs(3));
+            let needed = setups
+                .iter()
+                .map(|setup| time_to_open(setup, rate) + Duration::from_secs(3));
             broken = shape.broken.unwrap_or(needed.fold(broken, Ord::max));
             restored = setups
                 .iter()
@@ -48,19 +52,40 @@ impl Plan {
         } else if drill == Drill::PostgresCrash {
             restored = Duration::from_secs(8);
         }
-        let lengths =
-            [(shape.healthy, Duration::from_secs(4)), (shape.broken, broken), (shape.restored, restored)];
-        let lengths = lengths
-            .map(|(given, fitted)| given.unwrap_or(Duration::from_secs(fitted.min(LONGEST_PHASE).as_secs())));
+        let lengths = [
+            (shape.healthy, Duration::from_secs(4)),
+            (shape.broken, broken),
+            (shape.restored, restored),
+        ];
+        let lengths = lengths.map(|(given, fitted)| {
+            given.unwrap_or(Duration::from_secs(fitted.min(LONGEST_PHASE).as_secs()))
+        });
         let delay = if drill == Drill::Overload {
             Duration::from_secs_f64(f64::from(first.write_connections) / rate)
         } else {
             slow_answer(first)
         };
-        let flood = f64::from(first.tenant_limit.unwrap_or(0).saturating_mul(2).clamp(300, 2000));
-        let plan = Self { drill, rate, lengths, delay, flood };
-        let bids: f64 = (0..3).map(|phase| plan.rate_in(phase) * lengths[phase].as_secs_f64()).sum();
-        ensure!(bids <= MAX_BIDS, "that would be over a million bids; lower --rate or shorten the phases");
+        let flood = f64::from(
+            first
+                .tenant_limit
+                .unwrap_or(0)
+                .saturating_mul(2)
+                .clamp(300, 2000),
+        );
+        let plan = Self {
+            drill,
+            rate,
+            lengths,
+            delay,
+            flood,
+        };
+        let bids: f64 = (0..3)
+            .map(|phase| plan.rate_in(phase) * lengths[phase].as_secs_f64())
+            .sum();
+        ensure!(
+            bids <= MAX_BIDS,
+            "that would be over a million bids; lower --rate or shorten the phases"
+        );
         Ok(plan)
     }
 
@@ -74,9 +99,13 @@ impl Plan {
 }
 
 fn time_to_open(setup: &Setup, rate: f64) -> Duration {
-    let Some((_, breaker)) = &setup.breaker else { return setup.longest_lookup };
-    let (size, minimum) =
-        (f64::from(breaker.sliding_window_size), f64::from(breaker.minimum_number_of_calls));
+    let Some((_, breaker)) = &setup.breaker else {
+        return setup.longest_lookup;
+    };
+    let (size, minimum) = (
+        f64::from(breaker.sliding_window_size),
+        f64::from(breaker.minimum_number_of_calls),
+    );
     let to_fill = if breaker.sliding_window_type == SlidingWindowType::TimeBased {
         size.max(minimum / rate)
     } else {
@@ -87,7 +116,9 @@ fn time_to_open(setup: &Setup, rate: f64) -> Duration {
 
 /// A trial call that began during the outage may still fail, and open the breaker for one more wait.
 fn time_to_close(setup: &Setup, rate: f64, outage: Duration) -> Duration {
-    let Some((_, breaker)) = &setup.breaker else { return setup.longest_lookup };
+    let Some((_, breaker)) = &setup.breaker else {
+        return setup.longest_lookup;
+    };
     let (mut waited, mut wait) = (Duration::ZERO, Duration::ZERO);
     for opening in 1..100 {
         wait = (*breaker.wait_in_open_state.bounds(opening).end()).min(LONGEST_PHASE);
@@ -98,13 +129,19 @@ fn time_to_close(setup: &Setup, rate: f64, outage: Duration) -> Duration {
     }
     setup.longest_lookup
         + wait
-        + Duration::from_secs_f64(f64::from(breaker.permitted_number_of_calls_in_half_open_state) / rate)
+        + Duration::from_secs_f64(
+            f64::from(breaker.permitted_number_of_calls_in_half_open_state) / rate,
+        )
 }
 
 /// Slow to the breaker, if it has such a notion below the time limit, and yet in time.
 fn slow_answer(setup: &Setup) -> Duration {
     let limit = setup.attempt_limit.min(setup.deadline.mul_f64(0.9));
-    match setup.breaker.as_ref().map(|(_, breaker)| breaker.slow_call_duration_threshold) {
+    match setup
+        .breaker
+        .as_ref()
+        .map(|(_, breaker)| breaker.slow_call_duration_threshold)
+    {
         Some(threshold) if threshold < limit => threshold.mul_f64(1.3).min((threshold + limit) / 2),
         _ => limit.mul_f64(0.7),
     }

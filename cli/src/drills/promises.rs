@@ -38,12 +38,23 @@ pub(super) fn check(
     figures: &Figures,
     ledger: &Ledger,
 ) -> Vec<Promise> {
-    let e = Evidence { plan, setup, record, figures, ledger };
+    let e = Evidence {
+        plan,
+        setup,
+        record,
+        figures,
+        ledger,
+    };
     let all_succeed = |promise| all_succeed(promise, record.of(Kind::Bid));
     let known_succeed = all_succeed("every bid of a known tenant succeeds");
     let mut promises = match plan.drill {
         Drill::Down => {
-            vec![known_succeed, e.deferred_settle(), e.breaker_opens("the breaker opens"), e.breaker_closes()]
+            vec![
+                known_succeed,
+                e.deferred_settle(),
+                e.breaker_opens("the breaker opens"),
+                e.breaker_closes(),
+            ]
         }
         Drill::Hung => {
             let breaker = e.breaker_opens("the breaker opens");
@@ -58,21 +69,43 @@ pub(super) fn check(
         }
         Drill::Flaky => vec![known_succeed, e.mostly_live(), e.within_budget()],
         Drill::Slow => {
-            vec![known_succeed, e.breaker_opens("slow calls open the breaker"), e.latency_comes_down()]
+            vec![
+                known_succeed,
+                e.breaker_opens("slow calls open the breaker"),
+                e.latency_comes_down(),
+            ]
         }
         Drill::PostgresCrash => {
-            vec![e.quick_refusals(), e.only_refusals(), e.within_deadline(), e.back_in_time()]
+            vec![
+                e.quick_refusals(),
+                e.only_refusals(),
+                e.within_deadline(),
+                e.back_in_time(),
+            ]
         }
         Drill::Killed => vec![all_succeed("every bid succeeds when repeated with its key")],
         Drill::Overload => {
             let health = self::all_succeed("health answers", record.of(Kind::Health));
-            vec![e.throughput_is_kept(), e.successes_within_deadline(), e.quick_refusals(), health]
+            vec![
+                e.throughput_is_kept(),
+                e.successes_within_deadline(),
+                e.quick_refusals(),
+                health,
+            ]
         }
         Drill::NoisyTenant => {
-            vec![e.flood_is_throttled(), all_succeed("the other tenants' bids all succeed")]
+            vec![
+                e.flood_is_throttled(),
+                all_succeed("the other tenants' bids all succeed"),
+            ]
         }
     };
-    let Ledger { acknowledged, lost, duplicated, .. } = *ledger;
+    let Ledger {
+        acknowledged,
+        lost,
+        duplicated,
+        ..
+    } = *ledger;
     let seen = format!("lost {lost}, duplicated {duplicated}, of {acknowledged}");
     promises.push(Promise {
         promise: "no acknowledged bid is lost or doubled",
@@ -82,14 +115,31 @@ pub(super) fn check(
     promises
 }
 
-fn all_succeed<'s>(promise: &'static str, samples: impl Iterator<Item = &'s Sample> + Clone) -> Promise {
-    let (good, all) = (samples.clone().filter(|sample| sample.answer.is_success()).count(), samples.count());
-    Promise { promise, held: all > 0 && good == all, seen: format!("{good} of {all}") }
+fn all_succeed<'s>(
+    promise: &'static str,
+    samples: impl Iterator<Item = &'s Sample> + Clone,
+) -> Promise {
+    let (good, all) = (
+        samples
+            .clone()
+            .filter(|sample| sample.answer.is_success())
+            .count(),
+        samples.count(),
+    );
+    Promise {
+        promise,
+        held: all > 0 && good == all,
+        seen: format!("{good} of {all}"),
+    }
 }
 
 fn at_most(promise: &'static str, what: &str, millis: Option<f64>, limit: f64) -> Promise {
     let seen = format!("{what} {}, limit {}", time(millis), time(Some(limit)));
-    Promise { promise, held: millis.is_some_and(|millis| millis <= limit), seen }
+    Promise {
+        promise,
+        held: millis.is_some_and(|millis| millis <= limit),
+        seen,
+    }
 }
 
 impl Evidence<'_> {
@@ -99,10 +149,20 @@ impl Evidence<'_> {
 
     fn deferred_settle(&self) -> Promise {
         let accepted = all_succeed("deferred bids settle", self.record.of(Kind::Newcomer));
-        let deferred = self.record.of(Kind::Newcomer).filter(|bid| bid.answer == Answer::Pending).count();
-        let seen =
-            format!("{} accepted, {deferred} deferred, {} unsettled", accepted.seen, self.ledger.unsettled);
-        Promise { held: accepted.held && deferred > 0 && self.ledger.unsettled == 0, seen, ..accepted }
+        let deferred = self
+            .record
+            .of(Kind::Newcomer)
+            .filter(|bid| bid.answer == Answer::Pending)
+            .count();
+        let seen = format!(
+            "{} accepted, {deferred} deferred, {} unsettled",
+            accepted.seen, self.ledger.unsettled
+        );
+        Promise {
+            held: accepted.held && deferred > 0 && self.ledger.unsettled == 0,
+            seen,
+            ..accepted
+        }
     }
 
     fn breaker_opens(&self, promise: &'static str) -> Promise {
@@ -110,24 +170,38 @@ impl Evidence<'_> {
         Promise {
             promise,
             held: after.is_some(),
-            seen: after.map_or("it did not".to_owned(), |after| format!("after {after:.1}s")),
+            seen: after.map_or("it did not".to_owned(), |after| {
+                format!("after {after:.1}s")
+            }),
         }
     }
 
     fn breaker_closes(&self) -> Promise {
         let last = self.record.breaker.last();
-        let closed = last.filter(|(_, state)| state == "CLOSED" && self.figures.seconds_until_open.is_some());
+        let closed = last
+            .filter(|(_, state)| state == "CLOSED" && self.figures.seconds_until_open.is_some());
         let seen = match (closed, last) {
-            (Some((at, _)), _) => format!("{:.1}s after the repair", (at - self.record.repaired).max(0.0)),
+            (Some((at, _)), _) => format!(
+                "{:.1}s after the repair",
+                (at - self.record.repaired).max(0.0)
+            ),
             (None, Some((_, state))) => format!("it stayed {state}"),
             (None, None) => "there is none".to_owned(),
         };
-        Promise { promise: "the breaker closes again", held: closed.is_some(), seen }
+        Promise {
+            promise: "the breaker closes again",
+            held: closed.is_some(),
+            seen,
+        }
     }
 
     fn within_deadline(&self) -> Promise {
         let longest = percentile_ms(self.record.samples.iter(), 1.0);
-        let seen = format!("longest {}, deadline {}", time(longest), self.setup.deadline.show());
+        let seen = format!(
+            "longest {}, deadline {}",
+            time(longest),
+            self.setup.deadline.show()
+        );
         Promise {
             promise: "no answer takes longer than the deadline",
             held: longest.is_some_and(|ms| ms <= self.deadline_ms() + TRANSIT_MS),
@@ -137,8 +211,12 @@ impl Evidence<'_> {
 
     fn reads_stay_fast(&self) -> Promise {
         let answered = all_succeed("reads stay fast", self.record.of(Kind::Read));
-        let fast =
-            at_most(answered.promise, "p99", percentile_ms(self.record.of(Kind::Read), 0.99), QUICK_MS);
+        let fast = at_most(
+            answered.promise,
+            "p99",
+            percentile_ms(self.record.of(Kind::Read), 0.99),
+            QUICK_MS,
+        );
         Promise {
             held: answered.held && fast.held,
             seen: format!("{}, {}", answered.seen, fast.seen),
@@ -148,31 +226,61 @@ impl Evidence<'_> {
 
     fn mostly_live(&self) -> Promise {
         let live = self.figures.phases[BROKEN].live_share;
-        Promise { promise: "78% or more are live", held: live >= 0.78, seen: percent(live) }
+        Promise {
+            promise: "78% or more are live",
+            held: live >= 0.78,
+            seen: percent(live),
+        }
     }
 
     fn within_budget(&self) -> Promise {
         let budget = self.setup.budget.unwrap_or(RetryBudget::new(20.0, 10));
-        let (all, broken) =
-            (self.record.of(Kind::Bid).count() as f64, self.record.bids_in(BROKEN).count().max(1) as f64);
+        let (all, broken) = (
+            self.record.of(Kind::Bid).count() as f64,
+            self.record.bids_in(BROKEN).count().max(1) as f64,
+        );
         // Outside the outage a bid costs one call, so the whole run's excess is the outage's retries.
         let per_bid = 1.0 + (self.record.calls_until(f64::INFINITY) as f64 - all).max(0.0) / broken;
         let limit = 1.0 + budget.percent / 100.0 + f64::from(budget.reserve) / broken;
-        let note = if self.setup.budget.is_none() { " (no budget is set, so 20%)" } else { "" };
+        let note = if self.setup.budget.is_none() {
+            " (no budget is set, so 20%)"
+        } else {
+            ""
+        };
         let seen = format!("{per_bid:.2}, limit {limit:.2}{note}");
         // The hundredth is for bids that were under way as the outage began or ended.
-        Promise { promise: "calls per bid stay within the retry budget", held: per_bid <= limit + 0.01, seen }
+        Promise {
+            promise: "calls per bid stay within the retry budget",
+            held: per_bid <= limit + 0.01,
+            seen,
+        }
     }
 
     fn latency_comes_down(&self) -> Promise {
         let opened = self.record.span(BROKEN).0 + self.figures.seconds_until_open.unwrap_or(0.0);
-        let p50 = percentile_ms(self.record.bids_in(BROKEN).filter(|bid| bid.sent > opened), 0.5);
-        at_most("latency comes back down", "p50", p50, self.plan.delay.as_secs_f64() * 1000.0 / 2.0)
+        let p50 = percentile_ms(
+            self.record.bids_in(BROKEN).filter(|bid| bid.sent > opened),
+            0.5,
+        );
+        at_most(
+            "latency comes back down",
+            "p50",
+            p50,
+            self.plan.delay.as_secs_f64() * 1000.0 / 2.0,
+        )
     }
 
     fn quick_refusals(&self) -> Promise {
-        let refusals = self.record.bids_in(BROKEN).filter(|bid| bid.answer == Answer::Refused);
-        at_most("refusals are quick", "p50", percentile_ms(refusals, 0.5), QUICK_MS)
+        let refusals = self
+            .record
+            .bids_in(BROKEN)
+            .filter(|bid| bid.answer == Answer::Refused);
+        at_most(
+            "refusals are quick",
+            "p50",
+            percentile_ms(refusals, 0.5),
+            QUICK_MS,
+        )
     }
 
     fn only_refusals(&self) -> Promise {
@@ -189,8 +297,14 @@ impl Evidence<'_> {
     }
 
     fn back_in_time(&self) -> Promise {
-        let after = seconds_until_all(self.record, Answer::is_success).map(|seconds| seconds * 1000.0);
-        at_most("service is back within 5s of Postgres", "after", after, 5000.0)
+        let after =
+            seconds_until_all(self.record, Answer::is_success).map(|seconds| seconds * 1000.0);
+        at_most(
+            "service is back within 5s of Postgres",
+            "after",
+            after,
+            5000.0,
+        )
     }
 
     fn throughput_is_kept(&self) -> Promise {
@@ -205,7 +319,10 @@ impl Evidence<'_> {
             successes.count() as f64 / (steady.end - steady.start)
         };
         // A service that had collapsed already at its capacity must not set its own low bar.
-        let (peak, kept) = (per_second(HEALTHY).max(self.plan.rate * 0.9), per_second(BROKEN));
+        let (peak, kept) = (
+            per_second(HEALTHY).max(self.plan.rate * 0.9),
+            per_second(BROKEN),
+        );
         Promise {
             promise: "85% of peak throughput is kept",
             held: kept >= peak * 0.85,
@@ -214,13 +331,31 @@ impl Evidence<'_> {
     }
 
     fn successes_within_deadline(&self) -> Promise {
-        let p99 = percentile_ms(self.record.bids_in(BROKEN).filter(|bid| bid.answer.is_success()), 0.99);
-        at_most("successes stay inside the deadline", "p99", p99, self.deadline_ms())
+        let p99 = percentile_ms(
+            self.record
+                .bids_in(BROKEN)
+                .filter(|bid| bid.answer.is_success()),
+            0.99,
+        );
+        at_most(
+            "successes stay inside the deadline",
+            "p99",
+            p99,
+            self.deadline_ms(),
+        )
     }
 
     fn flood_is_throttled(&self) -> Promise {
-        let throttled = self.record.of(Kind::Flood).filter(|bid| bid.answer == Answer::Throttled).count();
+        let throttled = self
+            .record
+            .of(Kind::Flood)
+            .filter(|bid| bid.answer == Answer::Throttled)
+            .count();
         let seen = format!("{throttled} of {}", self.record.of(Kind::Flood).count());
-        Promise { promise: "the noisy tenant gets 429s", held: throttled > 0, seen }
+        Promise {
+            promise: "the noisy tenant gets 429s",
+            held: throttled > 0,
+            seen,
+        }
     }
 }

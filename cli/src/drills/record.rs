@@ -32,8 +32,14 @@ pub(super) enum Answer {
 }
 
 impl Answer {
-    pub(super) const ALL: [Self; 6] =
-        [Self::Live, Self::Stale, Self::Pending, Self::Throttled, Self::Refused, Self::Failed];
+    pub(super) const ALL: [Self; 6] = [
+        Self::Live,
+        Self::Stale,
+        Self::Pending,
+        Self::Throttled,
+        Self::Refused,
+        Self::Failed,
+    ];
 
     pub(super) fn is_success(self) -> bool {
         self <= Self::Pending
@@ -82,11 +88,14 @@ pub(super) struct Record {
 
 impl Record {
     pub(super) fn of(&self, kind: Kind) -> impl Iterator<Item = &Sample> + Clone {
-        self.samples.iter().filter(move |sample| sample.kind == kind)
+        self.samples
+            .iter()
+            .filter(move |sample| sample.kind == kind)
     }
 
     pub(super) fn bids_in(&self, phase: usize) -> impl Iterator<Item = &Sample> + Clone {
-        self.of(Kind::Bid).filter(move |sample| sample.phase == phase)
+        self.of(Kind::Bid)
+            .filter(move |sample| sample.phase == phase)
     }
 
     pub(super) fn span(&self, phase: usize) -> (f64, f64) {
@@ -95,11 +104,17 @@ impl Record {
     }
 
     pub(super) fn calls_until(&self, time: f64) -> u64 {
-        self.calls.iter().rfind(|(at, _)| *at <= time).map_or(0, |(_, calls)| *calls)
+        self.calls
+            .iter()
+            .rfind(|(at, _)| *at <= time)
+            .map_or(0, |(_, calls)| *calls)
     }
 
     pub(super) fn breaker_at(&self, time: f64) -> Option<&str> {
-        self.breaker.iter().rfind(|(at, _)| *at <= time).map(|(_, state)| state.as_str())
+        self.breaker
+            .iter()
+            .rfind(|(at, _)| *at <= time)
+            .map(|(_, state)| state.as_str())
     }
 }
 

@@ -52,7 +52,10 @@ pub(super) async fn run(
     target.start().await?;
     load::create_tenants(&target.api).await?;
 
-    let recorder = Arc::new(Recorder { began: Instant::now(), record: Record::default().into() });
+    let recorder = Arc::new(Recorder {
+        began: Instant::now(),
+        record: Record::default().into(),
+    });
     let load = Load {
         api: target.api.clone(),
         plan: plan.clone(),
@@ -60,7 +63,10 @@ pub(super) async fn run(
         requests: TaskTracker::new(),
     };
     // In tasks of their own, since starting and stopping Postgres blocks this one.
-    let watcher = in_background(load.clone().watch(setup.breaker.as_ref().map(|(name, _)| name.clone())));
+    let watcher = in_background(
+        load.clone()
+            .watch(setup.breaker.as_ref().map(|(name, _)| name.clone())),
+    );
     let progress = in_background(terminal.follow(Arc::clone(&recorder)));
     for (phase, length) in plan.lengths.into_iter().enumerate() {
         outage::before(phase, plan, target).await?;

@@ -42,7 +42,10 @@ pub(super) struct ServiceYaml {
 impl Setup {
     /// The first is that of `overlay`. A file among the `others` is run in the same way as its file.
     pub(super) async fn all(overlay: &Overlay, others: &[String]) -> Result<Vec<Self>> {
-        ensure!(others.len() <= 3, "--compare can be given at most three times");
+        ensure!(
+            others.len() <= 3,
+            "--compare can be given at most three times"
+        );
         let mut setups = vec![Self::read(overlay.clone()).await?];
         for other in others {
             let is_file = Path::new(other).is_file()
@@ -50,8 +53,14 @@ impl Setup {
                 || other.ends_with(".yaml")
                 || other.contains('/');
             let overlay = match is_file {
-                true => Overlay { config: Some(other.into()), ..overlay.clone() },
-                false => Overlay { profile: Some(other.clone()), ..Overlay::default() },
+                true => Overlay {
+                    config: Some(other.into()),
+                    ..overlay.clone()
+                },
+                false => Overlay {
+                    profile: Some(other.clone()),
+                    ..Overlay::default()
+                },
             };
             setups.push(Self::read(overlay).await?);
         }
@@ -59,19 +68,30 @@ impl Setup {
     }
 
     async fn read(overlay: Overlay) -> Result<Self> {
-        let file = overlay.config.as_ref().map(|file| file.display().to_string());
-        let label = file.or(overlay.profile.clone()).unwrap_or(DEFAULT_PROFILE.to_owned());
+        let file = overlay
+            .config
+            .as_ref()
+            .map(|file| file.display().to_string());
+        let label = file
+            .or(overlay.profile.clone())
+            .unwrap_or(DEFAULT_PROFILE.to_owned());
         let (mut yaml, mut inspections) = (Vec::new(), Vec::new());
         for (service, _) in SERVICES {
-            let profile = overlay.profile.clone().unwrap_or(DEFAULT_PROFILE.to_owned());
-            let mut base = overlay::base_loader(service, checkout_config(service).as_deref(), Some(profile));
+            let profile = overlay
+                .profile
+                .clone()
+                .unwrap_or(DEFAULT_PROFILE.to_owned());
+            let mut base =
+                overlay::base_loader(service, checkout_config(service).as_deref(), Some(profile));
             if overlay.profile.is_none() && overlay.config.is_some() {
                 // Applied now, so that the user's file is left to choose its own profiles.
                 base = Loader::new().yaml(DEFAULT_PROFILE, &flatten(&base.environment().load()?));
             }
             let loader = overlay.laid_over(service, base)?.environment();
             let text = flatten(&loader.load()?);
-            let inspection = service.inspect(loader.variable("GMAP_ADMIN_TOKEN", "unused")).await?;
+            let inspection = service
+                .inspect(loader.variable("GMAP_ADMIN_TOKEN", "unused"))
+                .await?;
             yaml.push(ServiceYaml {
                 name: service.name,
                 context_path: setting(&inspection, "server.servlet.context-path")?,
@@ -80,7 +100,11 @@ impl Setup {
             inspections.push(inspection);
         }
         for warning in overlay::warnings(&inspections) {
-            ensure!(warning.key != "spring.profiles.active", "{}", warning.message);
+            ensure!(
+                warning.key != "spring.profiles.active",
+                "{}",
+                warning.message
+            );
             eprintln!("warning: {warning}");
         }
         let at = yaml
@@ -88,12 +112,18 @@ impl Setup {
             .position(|service| service.name == bidservice::SERVICE.name)
             .context("bidservice is missing")?;
         let setup = Self::describe(label, yaml, &inspections[at])?;
-        Ok(Self { is_users_instance: overlay.instance.is_some(), ..setup })
+        Ok(Self {
+            is_users_instance: overlay.instance.is_some(),
+            ..setup
+        })
     }
 
     fn describe(label: String, yaml: Vec<ServiceYaml>, bidservice: &Inspection) -> Result<Self> {
         let instance: String = setting(bidservice, "gmap.userservice.instance")?;
-        let (pipeline, settings) = (bidservice.policies.pipeline(&instance)?, bidservice.policies.settings());
+        let (pipeline, settings) = (
+            bidservice.policies.pipeline(&instance)?,
+            bidservice.policies.settings(),
+        );
         let unmapped: Vec<_> = settings
             .unmapped_classes(&instance)
             .iter()
@@ -110,7 +140,9 @@ impl Setup {
         let (mut breaker, mut budget, mut attempt_limit) = (None, None, read_timeout);
         for policy in pipeline.policies() {
             match policy {
-                Policy::CircuitBreaker(policy) => breaker = Some((policy.name().to_owned(), policy.config())),
+                Policy::CircuitBreaker(policy) => {
+                    breaker = Some((policy.name().to_owned(), policy.config()))
+                }
                 Policy::Retry(policy) => budget = policy.config().budget,
                 Policy::TimeLimiter(policy) => {
                     attempt_limit = policy.config().timeout_duration.min(read_timeout)
@@ -131,9 +163,13 @@ impl Setup {
             budget,
             attempt_limit,
             deadline,
-            longest_lookup: settings.worst_case_with(&instance, read_timeout).min(deadline),
+            longest_lookup: settings
+                .worst_case_with(&instance, read_timeout)
+                .min(deadline),
             write_connections: setting(bidservice, "gmap.database.writes")?,
-            tenant_limit: tiers.split(", ").find_map(|tier| tier.strip_suffix("/s")?.parse().ok()),
+            tenant_limit: tiers
+                .split(", ")
+                .find_map(|tier| tier.strip_suffix("/s")?.parse().ok()),
         })
     }
 }

@@ -46,17 +46,27 @@ impl Target {
         let token = uuid::Uuid::new_v4().to_string();
         let mut variables = setup.overrides.clone();
         variables.extend(
-            (drill == Drill::Overload).then(|| ("GMAP_THROTTLE_ENABLED".to_owned(), "false".to_owned())),
+            (drill == Drill::Overload)
+                .then(|| ("GMAP_THROTTLE_ENABLED".to_owned(), "false".to_owned())),
         );
         let mut launches: Vec<Launch> = Vec::new();
         for service in &setup.yaml {
             let file = directory.path().join(format!("{}.yml", service.name));
-            fs::write(&file, format!("{}---\n{}", service.text, forced_settings(setup, drill, &token)))?;
+            fs::write(
+                &file,
+                format!(
+                    "{}---\n{}",
+                    service.text,
+                    forced_settings(setup, drill, &token)
+                ),
+            )?;
             // A container's user must be able to read it; the directory keeps local users out.
             fs::set_permissions(&file, Permissions::from_mode(0o644))?;
             let ports = std::iter::repeat_with(gmap_postgres::free_port);
-            let port =
-                ports.take(100).flatten().find(|port| launches.iter().all(|other| other.port != *port));
+            let port = ports
+                .take(100)
+                .flatten()
+                .find(|port| launches.iter().all(|other| other.port != *port));
             launches.push(Launch {
                 name: service.name,
                 port: port.context("no port is free")?,
@@ -68,7 +78,10 @@ impl Target {
         }
         fs::set_permissions(directory.path(), Permissions::from_mode(0o700))?;
         let api = Api::new(
-            launches.iter().map(|launch| (launch.name, launch.url())).collect(),
+            launches
+                .iter()
+                .map(|launch| (launch.name, launch.url()))
+                .collect(),
             token,
             setup.deadline,
         )?;
@@ -76,14 +89,21 @@ impl Target {
             true => Parts::Containers(Compose::new(directory.path(), &launches, &api.token).await?),
             false => Parts::NotStarted(launches),
         };
-        Ok(Self { api, parts, directory })
+        Ok(Self {
+            api,
+            parts,
+            directory,
+        })
     }
 
     pub(super) async fn start(&mut self) -> Result<()> {
         match &mut self.parts {
             Parts::NotStarted(launches) => {
-                let stack =
-                    Stack::start(&self.directory.path().join("postgres"), std::mem::take(launches)).await?;
+                let stack = Stack::start(
+                    &self.directory.path().join("postgres"),
+                    std::mem::take(launches),
+                )
+                .await?;
                 self.parts = Parts::Processes(Box::new(stack));
             }
             Parts::Containers(compose) => compose.start(&self.api).await?,
@@ -113,8 +133,11 @@ impl Target {
 fn forced_settings(setup: &Setup, drill: Drill, token: &str) -> String {
     // bidservice's deadline is userservice's too, which otherwise could turn a slow answer into a 504.
     let deadline = setup.deadline.as_millis();
-    let shedding =
-        if drill == Drill::Overload && setup.is_users_instance { "gmap.shedding.enabled: true" } else { "" };
+    let shedding = if drill == Drill::Overload && setup.is_users_instance {
+        "gmap.shedding.enabled: true"
+    } else {
+        ""
+    };
     format!(
         r#"
 gmap.role: all
@@ -136,14 +159,26 @@ impl Api {
         token: String,
         deadline: Duration,
     ) -> Result<Self> {
-        let http =
-            plain_http().pool_idle_timeout(Duration::from_secs(5)).timeout(deadline + Duration::from_secs(5));
-        Ok(Self { http: http.build()?, urls, token })
+        let http = plain_http()
+            .pool_idle_timeout(Duration::from_secs(5))
+            .timeout(deadline + Duration::from_secs(5));
+        Ok(Self {
+            http: http.build()?,
+            urls,
+            token,
+        })
     }
 
-    pub(super) fn request(&self, method: Method, service: &str, path: &str) -> reqwest::RequestBuilder {
+    pub(super) fn request(
+        &self,
+        method: Method,
+        service: &str,
+        path: &str,
+    ) -> reqwest::RequestBuilder {
         let url = self.urls.get(service).map_or("", String::as_str);
-        self.http.request(method, format!("{url}{path}")).bearer_auth(&self.token)
+        self.http
+            .request(method, format!("{url}{path}"))
+            .bearer_auth(&self.token)
     }
 
     /// For the drill's own business, which must succeed.
@@ -155,9 +190,16 @@ impl Api {
         body: Option<Value>,
     ) -> Result<Value> {
         let request = self.request(method, service, path);
-        let response = body.iter().fold(request, |request, body| request.json(body)).send().await?;
+        let response = body
+            .iter()
+            .fold(request, |request, body| request.json(body))
+            .send()
+            .await?;
         let (status, text) = (response.status(), response.text().await?);
-        ensure!(status.is_success(), "{service} answered {status} to {path}: {text}");
+        ensure!(
+            status.is_success(),
+            "{service} answered {status} to {path}: {text}"
+        );
         Ok(serde_json::from_str(&text).unwrap_or_default())
     }
 
@@ -167,7 +209,10 @@ impl Api {
 }
 
 /// Tries `attempt` until it succeeds, and gives its last error once `limit` has passed.
-pub(super) async fn persist<T>(limit: Duration, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+pub(super) async fn persist<T>(
+    limit: Duration,
+    mut attempt: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
     let end = tokio::time::Instant::now() + limit;
     loop {
         match attempt().await {

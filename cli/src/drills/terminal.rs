@@ -26,12 +26,18 @@ pub(super) fn catalog(as_json: bool) -> String {
         )
         .to_string();
     }
-    Drill::ALL.map(|drill| format!("{:<19} {}", drill.name(), drill.what_breaks())).join("\n")
+    Drill::ALL
+        .map(|drill| format!("{:<19} {}", drill.name(), drill.what_breaks()))
+        .join("\n")
 }
 
 impl Terminal {
     fn line(self, text: &str) {
-        if self.results_are_json { eprintln!("{text}") } else { say!("{text}") }
+        if self.results_are_json {
+            eprintln!("{text}")
+        } else {
+            say!("{text}")
+        }
     }
 
     pub(super) fn announce(self, plan: &Plan, setup: &Setup, in_containers: bool) {
@@ -40,42 +46,66 @@ impl Terminal {
             .zip(plan.lengths)
             .map(|(name, length)| format!("{name} {}", length.show()))
             .collect();
-        self.line(&format!("\n== {} under {}: {}", plan.drill.name(), setup.label, plan.drill.what_breaks()));
+        self.line(&format!(
+            "\n== {} under {}: {}",
+            plan.drill.name(),
+            setup.label,
+            plan.drill.what_breaks()
+        ));
         self.line(&format!(
             "{}; deadline {}; active profiles: {}",
             setup.pipeline,
             setup.deadline.show(),
             setup.profiles.join(", ")
         ));
-        let starting = if in_containers { "Building and starting containers" } else { "Starting a stack" };
-        self.line(&format!("{} bids a second; {}. {starting}…", plan.rate, phases.join(", ")));
+        let starting = if in_containers {
+            "Building and starting containers"
+        } else {
+            "Starting a stack"
+        };
+        self.line(&format!(
+            "{} bids a second; {}. {starting}…",
+            plan.rate,
+            phases.join(", ")
+        ));
     }
 
     /// Prints a line a second, until it is dropped.
     pub(super) async fn follow(self, recorder: Arc<Recorder>) {
-        let names =
-            Answer::ALL.map(|answer| format!("{:>w$}", answer.name(), w = answer.name().len().max(5)));
-        self.line(&format!(" time  phase     {}     p50     p99  breaker", names.join(" ")));
+        let names = Answer::ALL
+            .map(|answer| format!("{:>w$}", answer.name(), w = answer.name().len().max(5)));
+        self.line(&format!(
+            " time  phase     {}     p50     p99  breaker",
+            names.join(" ")
+        ));
         for number in 0.. {
             tokio::time::sleep_until(recorder.began + Duration::from_secs(number + 1)).await;
             let (second, phase) = {
                 let record = recorder.record.lock();
                 (
                     Second::of(&record, number),
-                    record.boundaries.partition_point(|at| *at < number as f64 + 0.5),
+                    record
+                        .boundaries
+                        .partition_point(|at| *at < number as f64 + 0.5),
                 )
             };
             let phase = PHASES.get(phase.saturating_sub(1)).unwrap_or(&"draining");
             let count = |(answer, name): (&Answer, &String)| {
                 format!(
                     "{:>w$}",
-                    second.answers.get(answer).map_or("·".to_owned(), usize::to_string),
+                    second
+                        .answers
+                        .get(answer)
+                        .map_or("·".to_owned(), usize::to_string),
                     w = name.len()
                 )
             };
             let counts: Vec<_> = Answer::ALL.iter().zip(&names).map(count).collect();
-            let (p50, p99, breaker) =
-                (time(second.p50_ms), time(second.p99_ms), second.breaker.unwrap_or("-".to_owned()));
+            let (p50, p99, breaker) = (
+                time(second.p50_ms),
+                time(second.p99_ms),
+                second.breaker.unwrap_or("-".to_owned()),
+            );
             self.line(&format!(
                 "{:>4}s  {phase:<9} {} {p50:>7} {p99:>7}  {breaker}",
                 number + 1,
@@ -86,24 +116,39 @@ impl Terminal {
 
     /// The configurations side by side.
     pub(super) fn verdict(self, outcomes: &[Outcome]) {
-        let Some(first) = outcomes.first() else { return };
+        let Some(first) = outcomes.first() else {
+            return;
+        };
         let row = |name: &str, cell: &dyn Fn(&Outcome) -> String| {
-            [name.to_owned()].into_iter().chain(outcomes.iter().map(cell)).collect()
+            [name.to_owned()]
+                .into_iter()
+                .chain(outcomes.iter().map(cell))
+                .collect()
         };
         let mut rows: Vec<Vec<String>> = vec![row(first.drill.name(), &|outcome| {
             format!("{}: {}", outcome.configuration, word(outcome.passed))
         })];
         for (at, promise) in first.promises.iter().enumerate() {
             rows.push(row(promise.promise, &|outcome| {
-                format!("{}  {}", word(outcome.promises[at].held), outcome.promises[at].seen)
+                format!(
+                    "{}  {}",
+                    word(outcome.promises[at].held),
+                    outcome.promises[at].seen
+                )
             }));
         }
         rows.push(Vec::new());
         for (at, (name, _)) in first.figures.rows().iter().enumerate() {
-            rows.push(row(name, &|outcome| outcome.figures.rows().swap_remove(at).1));
+            rows.push(row(name, &|outcome| {
+                outcome.figures.rows().swap_remove(at).1
+            }));
         }
         let width = |column: usize| {
-            rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+            rows.iter()
+                .filter_map(|row| row.get(column))
+                .map(|cell| cell.chars().count())
+                .max()
+                .unwrap_or(0)
         };
         self.line("");
         for row in &rows {

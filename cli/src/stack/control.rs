@@ -39,7 +39,10 @@ impl DataDirectory {
 
     pub(super) fn path(&self) -> Result<PathBuf> {
         let default = || Some(dirs::data_local_dir()?.join("gmap"));
-        self.data_dir.clone().or_else(default).context("there is no home directory; give --data-dir")
+        self.data_dir
+            .clone()
+            .or_else(default)
+            .context("there is no home directory; give --data-dir")
     }
 }
 
@@ -63,7 +66,8 @@ pub(super) async fn listen(directory: &Path, stack: Arc<Mutex<Stack>>) -> Result
     write!(file, "http://{}{path}", listener.local_addr()?)?;
     let act = async move |Json((action, name)): Json<(Action, String)>| {
         // A task of its own finishes the action even if the command that asked is interrupted.
-        let done = tokio::spawn(async move { Stack::act_shared(&stack, action, &name).await }).await;
+        let done =
+            tokio::spawn(async move { Stack::act_shared(&stack, action, &name).await }).await;
         done.unwrap_or_else(|error| Err(error.into()))
             .map_err(|error| (StatusCode::CONFLICT, format!("{error:#}")))
     };
@@ -75,16 +79,34 @@ pub(super) fn forget(directory: &Path) {
     let _ = std::fs::remove_file(directory.join(ADDRESS_FILE));
 }
 
-pub(crate) async fn ask(action: Action, PartArguments { name, data }: PartArguments) -> Result<ExitCode> {
+pub(crate) async fn ask(
+    action: Action,
+    PartArguments { name, data }: PartArguments,
+) -> Result<ExitCode> {
     let directory = data.path()?;
     let not_running = || {
         let hint = "start it, or give its --data-dir; under Docker, use `docker compose` instead";
         format!("no `gmap up` is running on {}: {hint}", directory.display())
     };
-    let url = std::fs::read_to_string(directory.join(ADDRESS_FILE)).ok().with_context(not_running)?;
+    let url = std::fs::read_to_string(directory.join(ADDRESS_FILE))
+        .ok()
+        .with_context(not_running)?;
     let http = plain_http().timeout(Duration::from_secs(300)).build()?;
-    let response = http.post(url).json(&(action, &name)).send().await.ok().with_context(not_running)?;
+    let response = http
+        .post(url)
+        .json(&(action, &name))
+        .send()
+        .await
+        .ok()
+        .with_context(not_running)?;
     ensure!(response.status().is_success(), "{}", response.text().await?);
-    say!("{name} is {}", if action == Action::Start { "up" } else { "down" });
+    say!(
+        "{name} is {}",
+        if action == Action::Start {
+            "up"
+        } else {
+            "down"
+        }
+    );
     Ok(ExitCode::SUCCESS)
 }

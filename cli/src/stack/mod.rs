@@ -45,17 +45,24 @@ impl Stack {
     pub(crate) async fn start(postgres_directory: &Path, launches: Vec<Launch>) -> Result<Self> {
         // On another thread, so that Ctrl-C is heard during a download.
         let directory = postgres_directory.to_owned();
-        let postgres = tokio::task::spawn_blocking(move || Postgres::start_in(&directory)).await??;
+        let postgres =
+            tokio::task::spawn_blocking(move || Postgres::start_in(&directory)).await??;
         let addresses: Vec<_> = launches
             .iter()
             .map(|launch| (format!("{}_URL", launch.name.to_uppercase()), launch.url()))
             .collect();
         let names: Vec<_> = launches.iter().map(|launch| launch.name).collect();
-        let mut stack =
-            Self { services: Vec::new(), postgres, postgres_is_wanted: true, postgres_revived: None };
+        let mut stack = Self {
+            services: Vec::new(),
+            postgres,
+            postgres_is_wanted: true,
+            postgres_revived: None,
+        };
         for mut launch in launches {
             launch.variables.extend(addresses.iter().cloned());
-            launch.variables.push(("DATABASE_URL".to_owned(), stack.postgres.url(launch.name)));
+            launch
+                .variables
+                .push(("DATABASE_URL".to_owned(), stack.postgres.url(launch.name)));
             stack.services.push(ServiceProcess::spawn(launch)?);
         }
         let began = Instant::now();
@@ -108,12 +115,19 @@ impl Stack {
             return block_in_place(|| self.postgres.try_start(began));
         }
         self.revive_postgres();
-        let probe = if self.postgres_is_wanted { "readiness" } else { "liveness" };
+        let probe = if self.postgres_is_wanted {
+            "readiness"
+        } else {
+            "liveness"
+        };
         self.service(part)?.has_started(probe, began).await
     }
 
     fn service(&mut self, name: &str) -> Result<&mut ServiceProcess> {
-        let service = self.services.iter_mut().find(|service| service.name() == name);
+        let service = self
+            .services
+            .iter_mut()
+            .find(|service| service.name() == name);
         service.with_context(|| format!("there is no part named {name}"))
     }
 
@@ -122,15 +136,19 @@ impl Stack {
         self.revive_postgres();
         for service in &mut self.services {
             if let Some(status) = service.failure() {
-                TERMINAL
-                    .line(&format!("gmap: {} ended by itself ({status}); starting it again", service.name()));
+                TERMINAL.line(&format!(
+                    "gmap: {} ended by itself ({status}); starting it again",
+                    service.name()
+                ));
                 report(service.act(Action::Start).await);
             }
         }
     }
 
     fn revive_postgres(&mut self) {
-        let is_due = self.postgres_revived.is_none_or(|last| last.elapsed() >= RESTART_AT_MOST_EVERY);
+        let is_due = self
+            .postgres_revived
+            .is_none_or(|last| last.elapsed() >= RESTART_AT_MOST_EVERY);
         if is_due && self.postgres_is_wanted && !self.postgres.is_running() {
             TERMINAL.line("gmap: postgres ended by itself; starting it again");
             self.postgres_revived = Some(Instant::now());
@@ -139,8 +157,12 @@ impl Stack {
     }
 
     pub(crate) async fn shut_down(&mut self) {
-        futures_util::future::join_all(self.services.iter_mut().map(|service| service.act(Action::Stop)))
-            .await;
+        futures_util::future::join_all(
+            self.services
+                .iter_mut()
+                .map(|service| service.act(Action::Stop)),
+        )
+        .await;
         block_in_place(|| self.postgres.stop());
     }
 }
@@ -152,6 +174,9 @@ fn report<T>(restart: Result<T>) {
 }
 
 pub(crate) fn check_port(service: &str, port: u16) -> Result<()> {
-    let taken = || format!("port {port} is not free for {service}; choose another with --{service}-port");
-    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map(drop).with_context(taken)
+    let taken =
+        || format!("port {port} is not free for {service}; choose another with --{service}-port");
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .map(drop)
+        .with_context(taken)
 }

@@ -58,7 +58,11 @@ pub(super) struct ServiceProcess {
 
 impl ServiceProcess {
     pub(super) fn spawn(launch: Launch) -> Result<Self> {
-        Ok(Self { running: Some(spawn(&launch)?), launch, last_start: Instant::now() })
+        Ok(Self {
+            running: Some(spawn(&launch)?),
+            launch,
+            last_start: Instant::now(),
+        })
     }
 
     pub(super) fn name(&self) -> &'static str {
@@ -68,7 +72,8 @@ impl ServiceProcess {
     /// How it has failed, once it is time to try again.
     pub(super) fn failure(&mut self) -> Option<ExitStatus> {
         let is_due = self.last_start.elapsed() >= RESTART_AT_MOST_EVERY;
-        self.exit_status().filter(|status| is_due && !status.success())
+        self.exit_status()
+            .filter(|status| is_due && !status.success())
     }
 
     fn exit_status(&mut self) -> Option<ExitStatus> {
@@ -88,10 +93,16 @@ impl ServiceProcess {
             Action::Freeze => self.signal(Signal::SIGSTOP),
             Action::Thaw => self.signal(Signal::SIGCONT),
             Action::Stop | Action::Kill => {
-                self.signal(if action == Action::Stop { Signal::SIGTERM } else { Signal::SIGKILL });
+                self.signal(if action == Action::Stop {
+                    Signal::SIGTERM
+                } else {
+                    Signal::SIGKILL
+                });
                 self.signal(Signal::SIGCONT);
                 if let Some((mut child, _input)) = self.running.take()
-                    && tokio::time::timeout(STOP_TIMEOUT, child.wait()).await.is_err()
+                    && tokio::time::timeout(STOP_TIMEOUT, child.wait())
+                        .await
+                        .is_err()
                 {
                     child.kill().await?;
                 }
@@ -113,15 +124,31 @@ impl ServiceProcess {
         if let Some(status) = self.exit_status() {
             bail!("{name} did not start ({status}){}", self.end_of_log());
         }
-        ensure!(began.elapsed() < START_TIMEOUT, "{name} is not ready in time{}", self.end_of_log());
+        ensure!(
+            began.elapsed() < START_TIMEOUT,
+            "{name} is not ready in time{}",
+            self.end_of_log()
+        );
         let http = plain_http().timeout(Duration::from_secs(2)).build()?;
-        let answer = http.get(format!("{}/actuator/health/{probe}", self.launch.url())).send().await;
+        let answer = http
+            .get(format!("{}/actuator/health/{probe}", self.launch.url()))
+            .send()
+            .await;
         Ok(answer.is_ok_and(|response| response.status().is_success()))
     }
 
     fn end_of_log(&self) -> String {
-        let Output::Apart(file) = &self.launch.output else { return String::new() };
-        format!(": {}", std::fs::read_to_string(file).unwrap_or_default().lines().last().unwrap_or_default())
+        let Output::Apart(file) = &self.launch.output else {
+            return String::new();
+        };
+        format!(
+            ": {}",
+            std::fs::read_to_string(file)
+                .unwrap_or_default()
+                .lines()
+                .last()
+                .unwrap_or_default()
+        )
     }
 }
 
@@ -149,12 +176,27 @@ fn spawn(launch: &Launch) -> Result<(Child, Option<ChildStdin>)> {
         .args(["serve", launch.name])
         .args(&launch.flags)
         .envs(launch.variables.iter().cloned());
-    command.env("SERVER_ADDRESS", "127.0.0.1").env("SERVER_PORT", launch.port.to_string());
+    command
+        .env("SERVER_ADDRESS", "127.0.0.1")
+        .env("SERVER_PORT", launch.port.to_string());
     // In a group of its own, so that Ctrl-C reaches only this process, which stops the parts in order.
-    command.process_group(0).stdin(Stdio::piped()).kill_on_drop(true);
-    let mut child = command.spawn().with_context(|| format!("cannot start {}", launch.name))?;
-    child.stdout.take().into_iter().for_each(|output| relay(launch.name, output));
-    child.stderr.take().into_iter().for_each(|output| relay(launch.name, output));
+    command
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .kill_on_drop(true);
+    let mut child = command
+        .spawn()
+        .with_context(|| format!("cannot start {}", launch.name))?;
+    child
+        .stdout
+        .take()
+        .into_iter()
+        .for_each(|output| relay(launch.name, output));
+    child
+        .stderr
+        .take()
+        .into_iter()
+        .for_each(|output| relay(launch.name, output));
     let input = child.stdin.take();
     Ok((child, input))
 }

@@ -47,8 +47,10 @@ async fn run_until_interrupted(arguments: UpArguments) -> Result<ExitCode> {
         );
         check_port(name, port)?;
     }
-    let urls: Vec<_> =
-        launches.iter().map(|launch| (launch.name, launch.url().replace("127.0.0.1", "localhost"))).collect();
+    let urls: Vec<_> = launches
+        .iter()
+        .map(|launch| (launch.name, launch.url().replace("127.0.0.1", "localhost")))
+        .collect();
 
     let postgres_directory = directory.join("postgres");
     let stack = tokio::select! {
@@ -82,7 +84,9 @@ async fn tell_of_dropped_lines() {
         tokio::time::sleep(Duration::from_secs(5)).await;
         let dropped = TERMINAL.dropped();
         if dropped > told {
-            TERMINAL.line(&format!("gmap: {dropped} lines were dropped so far, since nobody read them"));
+            TERMINAL.line(&format!(
+                "gmap: {dropped} lines were dropped so far, since nobody read them"
+            ));
             told = dropped;
         }
     }
@@ -93,14 +97,32 @@ async fn launches(arguments: &UpArguments) -> Result<Vec<Launch>> {
     let (mut launches, mut inspections) = (Vec::new(), Vec::new());
     for (service, default_port) in SERVICES {
         let base = checkout_config(service);
-        let inspection =
-            service.inspect(arguments.overlay.loader(service, base.as_deref())?.environment()).await?;
+        let inspection = service
+            .inspect(
+                arguments
+                    .overlay
+                    .loader(service, base.as_deref())?
+                    .environment(),
+            )
+            .await?;
         let mut flags = arguments.overlay.flags();
-        flags.extend(base.into_iter().flat_map(|base| ["--base-config".into(), base.into()]));
+        flags.extend(
+            base.into_iter()
+                .flat_map(|base| ["--base-config".into(), base.into()]),
+        );
         launches.push(Launch {
             name: service.name,
-            port: arguments.ports.0.get(service.name).copied().unwrap_or(*default_port),
-            context_path: inspection.settings.get("server.servlet.context-path").cloned().unwrap_or_default(),
+            port: arguments
+                .ports
+                .0
+                .get(service.name)
+                .copied()
+                .unwrap_or(*default_port),
+            context_path: inspection
+                .settings
+                .get("server.servlet.context-path")
+                .cloned()
+                .unwrap_or_default(),
             flags,
             // The warnings are given here, once for all services.
             variables: vec![("LOGGING_LEVEL_CONFIG".to_owned(), "ERROR".to_owned())],
@@ -108,17 +130,27 @@ async fn launches(arguments: &UpArguments) -> Result<Vec<Launch>> {
         });
         inspections.push(inspection);
     }
-    overlay::warnings(&inspections).iter().for_each(|warning| eprintln!("warning: {warning}"));
+    overlay::warnings(&inspections)
+        .iter()
+        .for_each(|warning| eprintln!("warning: {warning}"));
     Ok(launches)
 }
 
 fn lock(directory: &Path) -> Result<File> {
-    let cannot = || format!("cannot write to {}; choose another --data-dir", directory.display());
+    let cannot = || {
+        format!(
+            "cannot write to {}; choose another --data-dir",
+            directory.display()
+        )
+    };
     let lock = fs::create_dir_all(directory)
         .and_then(|()| File::create(directory.join("lock")))
         .with_context(cannot)?;
     let busy = || {
-        format!("another `gmap up` is using {}; stop it, or choose another --data-dir", directory.display())
+        format!(
+            "another `gmap up` is using {}; stop it, or choose another --data-dir",
+            directory.display()
+        )
     };
     lock.try_lock().ok().with_context(busy)?;
     Ok(lock)
@@ -132,8 +164,16 @@ fn welcome(directory: &Path, urls: &[(&str, String)], arguments: &UpArguments) -
             ""
         );
     }
-    let program = if std::env::var_os("CARGO").is_some() { "cargo run -q --" } else { "gmap" };
-    let data_flag = if arguments.data.is_default() { "" } else { " --data-dir …" };
+    let program = if std::env::var_os("CARGO").is_some() {
+        "cargo run -q --"
+    } else {
+        "gmap"
+    };
+    let data_flag = if arguments.data.is_default() {
+        ""
+    } else {
+        " --data-dir …"
+    };
     text + &format!(
         "Cause an outage from another terminal: {program} stop userservice{data_flag}\n\
          The logs follow here. Ctrl-C stops everything.\n"

@@ -18,10 +18,16 @@ resilience4j.circuitbreaker.instances.prices.slidingWindowSise: 20
 async fn config_reports_settings_sources_and_warnings() {
     let folder = folder_with(&[
         ("my.yml", FILE),
-        ("bad.yml", "resilience4j.circuitbreaker.instances.a.failureRateThreshold: 150"),
+        (
+            "bad.yml",
+            "resilience4j.circuitbreaker.instances.a.failureRateThreshold: 150",
+        ),
     ]);
     let run = async |arguments: &[&str]| {
-        let variable = ("RESILIENCE4J_CIRCUITBREAKER_INSTANCES_PRICES_FAILURERATETHRESHOLD", "25");
+        let variable = (
+            "RESILIENCE4J_CIRCUITBREAKER_INSTANCES_PRICES_FAILURERATETHRESHOLD",
+            "25",
+        );
         finish(gmap(folder.path(), &[&["config"], arguments].concat()).envs([variable])).await
     };
     let (status, text, _) = run(&["my.yml", "--strict"]).await;
@@ -33,10 +39,19 @@ async fn config_reports_settings_sources_and_warnings() {
     );
     assert!(!text.contains("hunter2"));
 
-    let (status, text, _) =
-        run(&["my.yml", "--strict", "--json", "--profile=typo", "--instance=stock"]).await;
+    let (status, text, _) = run(&[
+        "my.yml",
+        "--strict",
+        "--json",
+        "--profile=typo",
+        "--instance=stock",
+    ])
+    .await;
     let report: Value = serde_json::from_str(&text).unwrap();
-    let (prices, stock) = (&report["circuitbreaker"]["prices"], &report["circuitbreaker"]["stock"]);
+    let (prices, stock) = (
+        &report["circuitbreaker"]["prices"],
+        &report["circuitbreaker"]["stock"],
+    );
     assert_eq!(
         json!([
             status,

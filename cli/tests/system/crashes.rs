@@ -46,7 +46,10 @@ async fn acknowledged_bids_survive_kill_9_and_a_postgres_crash() {
     let havoc = async {
         let more_bids = async || {
             let before = count.load(Ordering::Relaxed);
-            until("bids are flowing", async || count.load(Ordering::Relaxed) > before + 50).await;
+            until("bids are flowing", async || {
+                count.load(Ordering::Relaxed) > before + 50
+            })
+            .await;
         };
         for part in ["bidservice", "postgres", "bidservice", "postgres"] {
             more_bids().await;
@@ -58,19 +61,35 @@ async fn acknowledged_bids_survive_kill_9_and_a_postgres_crash() {
     };
     let (acknowledged, ()) = tokio::join!(join_all((0..8).map(client)), havoc);
 
-    let first_pending =
-        async || system.bids.get("/bid?tenantCheck=pending&limit=1").await.assert(200)["items"][0].clone();
+    let first_pending = async || {
+        system
+            .bids
+            .get("/bid?tenantCheck=pending&limit=1")
+            .await
+            .assert(200)["items"][0]
+            .clone()
+    };
     assert!(first_pending().await.is_object());
     system.tell("start", "userservice").await;
     until("none is pending", async || first_pending().await.is_null()).await;
 
     let (mut stored, mut after) = (BTreeMap::new(), json!("2"));
     while let Value::String(cursor) = after {
-        let mut page = system.bids.get(&format!("/bid?limit=500&after={cursor}")).await.assert(200);
+        let mut page = system
+            .bids
+            .get(&format!("/bid?limit=500&after={cursor}"))
+            .await
+            .assert(200);
         for bid in page["items"].as_array().unwrap() {
-            assert!(bid["tenantCheck"] == "live" || bid["tenantCheck"] == "stale", "{bid}");
+            assert!(
+                bid["tenantCheck"] == "live" || bid["tenantCheck"] == "stale",
+                "{bid}"
+            );
             assert_eq!(
-                stored.insert(bid["bidname"].as_str().unwrap().to_owned(), bid["id"].clone()),
+                stored.insert(
+                    bid["bidname"].as_str().unwrap().to_owned(),
+                    bid["id"].clone()
+                ),
                 None,
                 "doubled: {bid}"
             );

@@ -26,28 +26,46 @@ async fn the_postman_collection_can_be_run_twice() {
     let system = System::up(SHORT_WAITS).await;
     let collection: Value =
         serde_json::from_str(include_str!("../../../postman/BID.postman_collection.json")).unwrap();
-    let mut variables: BTreeMap<_, _> =
-        items(&collection["variable"]).map(|v| (text(&v["key"]), text(&v["value"]).to_owned())).collect();
-    variables.extend([("userservice", system.users.url.clone()), ("bidservice", system.bids.url.clone())]);
-    let requests: Vec<_> = items(&collection["item"]).flat_map(|folder| items(&folder["item"])).collect();
+    let mut variables: BTreeMap<_, _> = items(&collection["variable"])
+        .map(|v| (text(&v["key"]), text(&v["value"]).to_owned()))
+        .collect();
+    variables.extend([
+        ("userservice", system.users.url.clone()),
+        ("bidservice", system.bids.url.clone()),
+    ]);
+    let requests: Vec<_> = items(&collection["item"])
+        .flat_map(|folder| items(&folder["item"]))
+        .collect();
     assert!(requests.len() > 20);
 
     for item in requests.iter().chain(&requests) {
         variables.insert("$guid", uuid::Uuid::new_v4().to_string());
         let fill = |value| {
-            variables.iter().fold(text(value).to_owned(), |text, (key, value)| {
-                text.replace(&format!("{{{{{key}}}}}"), value)
-            })
+            variables
+                .iter()
+                .fold(text(value).to_owned(), |text, (key, value)| {
+                    text.replace(&format!("{{{{{key}}}}}"), value)
+                })
         };
         let request = &item["request"];
         let call = Api::new("").call(text(&request["method"]), &fill(&request["url"]));
-        let call = items(&request["header"])
-            .fold(call, |call, header| call.header(text(&header["key"]), text(&header["value"])));
-        let answer =
-            request.get("body").into_iter().fold(call, |call, body| call.body(fill(&body["raw"]))).await;
+        let call = items(&request["header"]).fold(call, |call, header| {
+            call.header(text(&header["key"]), text(&header["value"]))
+        });
+        let answer = request
+            .get("body")
+            .into_iter()
+            .fold(call, |call, body| call.body(fill(&body["raw"])))
+            .await;
         for line in items(&item["event"][0]["script"]["exec"]).map(text) {
             if let Some(status) = between(line, "have.status(", ")") {
-                assert_eq!(answer.status.to_string(), status, "{}: {}", item["name"], answer.text);
+                assert_eq!(
+                    answer.status.to_string(),
+                    status,
+                    "{}: {}",
+                    item["name"],
+                    answer.text
+                );
             } else {
                 let (name, field) = between(line, "set(\"", "\"")
                     .zip(between(line, "json().", ")"))
@@ -70,34 +88,53 @@ async fn every_example_in_swagger_succeeds_as_it_stands() {
                 let path = items(&operation["parameters"]).fold(path.clone(), |path, p| {
                     path.replace(&format!("{{{}}}", text(&p["name"])), &example(p))
                 });
-                let call =
-                    service.call(&method.to_uppercase(), &path).header("content-type", "application/json");
+                let call = service
+                    .call(&method.to_uppercase(), &path)
+                    .header("content-type", "application/json");
                 let schema =
-                    operation["requestBody"]["content"]["application/json"]["schema"]["$ref"].as_str();
-                let body = schema.map(|schema| api.pointer(&schema[1..]).unwrap()["example"].to_string());
+                    operation["requestBody"]["content"]["application/json"]["schema"]["$ref"]
+                        .as_str();
+                let body =
+                    schema.map(|schema| api.pointer(&schema[1..]).unwrap()["example"].to_string());
                 calls.push((method.clone(), path, call.body(body.unwrap_or_default())));
             }
         }
     }
     assert_eq!(calls.len(), 16);
     // In the order shown, but deleting last, and the newest thing first.
-    let (mut deletions, others): (Vec<_>, Vec<_>) =
-        calls.into_iter().partition(|(method, ..)| method == "delete");
+    let (mut deletions, others): (Vec<_>, Vec<_>) = calls
+        .into_iter()
+        .partition(|(method, ..)| method == "delete");
     deletions.reverse();
-    let (creations, others): (Vec<_>, Vec<_>) = others.into_iter().partition(|(method, ..)| method == "post");
+    let (creations, others): (Vec<_>, Vec<_>) = others
+        .into_iter()
+        .partition(|(method, ..)| method == "post");
     for (method, path, call) in creations.into_iter().chain(others).chain(deletions) {
         let answer = call.await;
-        assert!((200..300).contains(&answer.status), "{method} {path}: {}", answer.text);
+        assert!(
+            (200..300).contains(&answer.status),
+            "{method} {path}: {}",
+            answer.text
+        );
     }
 }
 
 /// Each table row that starts with a key in backticks: the key, and its default if that is in backticks too.
 fn documented(section: &str) -> BTreeMap<String, Option<String>> {
     let page = include_str!("../../../docs/configuration.md");
-    let rows = page.split_once(section).unwrap().1.split("\n## ").next().unwrap().lines();
+    let rows = page
+        .split_once(section)
+        .unwrap()
+        .1
+        .split("\n## ")
+        .next()
+        .unwrap()
+        .lines();
     let row = |line: &str| {
-        let mut cells =
-            line.strip_prefix('|')?.split('|').map(|cell| cell.trim().strip_prefix('`')?.strip_suffix('`'));
+        let mut cells = line
+            .strip_prefix('|')?
+            .split('|')
+            .map(|cell| cell.trim().strip_prefix('`')?.strip_suffix('`'));
         Some((cells.next()??.to_owned(), cells.next()?.map(str::to_owned)))
     };
     rows.filter_map(row).collect()
@@ -108,7 +145,10 @@ async fn the_documented_service_keys_and_defaults_are_the_real_ones() {
     let required = "gmap.userservice.url: http://localhost\n\
         resilience4j.retry.configs.default.maxAttempts: 1\n\
         gmap.throttle.tenant.overrides.TENANT.soft: off";
-    let bidservice = bidservice::SERVICE.inspect(Loader::new().yaml("required", required)).await.unwrap();
+    let bidservice = bidservice::SERVICE
+        .inspect(Loader::new().yaml("required", required))
+        .await
+        .unwrap();
     let userservice = userservice::SERVICE.inspect(Loader::new()).await.unwrap();
     let is_listed = |(key, _): &(String, String)| !key.starts_with("resilience4j.");
     let generic = |key: &str| {
@@ -130,10 +170,15 @@ async fn the_documented_service_keys_and_defaults_are_the_real_ones() {
         documented.remove("logging.level.LOGGER").is_some()
             && documented.remove("gmap.exceptions.CLASS").is_some()
     );
-    assert_eq!(Vec::from_iter(documented.keys()), Vec::from_iter(real.keys()));
+    assert_eq!(
+        Vec::from_iter(documented.keys()),
+        Vec::from_iter(real.keys())
+    );
     for (key, default) in documented {
         assert!(
-            default.as_ref().is_none_or(|default| *default == real[&key]),
+            default
+                .as_ref()
+                .is_none_or(|default| *default == real[&key]),
             "{key} is {}, not {default:?}",
             real[&key]
         );
@@ -142,12 +187,27 @@ async fn the_documented_service_keys_and_defaults_are_the_real_ones() {
 
 #[test]
 fn the_documented_policy_keys_are_the_real_ones() {
-    let kinds = ["circuitbreaker", "retry", "ratelimiter", "timelimiter", "bulkhead", "thread-pool-bulkhead"];
-    let yaml = kinds.map(|kind| format!("resilience4j.{kind}.instances.NAME: {{}}\n")).concat();
-    let settings = Settings::from_properties(&Loader::new().yaml("all", &yaml).load().unwrap()).unwrap();
+    let kinds = [
+        "circuitbreaker",
+        "retry",
+        "ratelimiter",
+        "timelimiter",
+        "bulkhead",
+        "thread-pool-bulkhead",
+    ];
+    let yaml = kinds
+        .map(|kind| format!("resilience4j.{kind}.instances.NAME: {{}}\n"))
+        .concat();
+    let settings =
+        Settings::from_properties(&Loader::new().yaml("all", &yaml).load().unwrap()).unwrap();
     let report: Value = serde_json::from_str(&settings.report_json()).unwrap();
     for kind in kinds {
-        let real: BTreeSet<_> = report[kind]["NAME"].as_object().unwrap().keys().cloned().collect();
+        let real: BTreeSet<_> = report[kind]["NAME"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .cloned()
+            .collect();
         assert_eq!(
             BTreeSet::from_iter(documented(&format!("## resilience4j.{kind}\n")).into_keys()),
             real,

@@ -9,12 +9,24 @@ use serde_json::Value;
 use crate::gmap::{descendants, finish, folder_with, gmap, wait_until_gone};
 
 fn promise<'o>(outcome: &'o Value, name: &str) -> &'o Value {
-    outcome["promises"].as_array().unwrap().iter().find(|promise| promise["promise"] == name).unwrap()
+    outcome["promises"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|promise| promise["promise"] == name)
+        .unwrap()
 }
 
 async fn assert_fails(drill: &str, without: &str, flags: &[&str], promises: &[&str]) {
     let folder = folder_with(&[("without.yml", without)]);
-    let arguments = ["drill", drill, "--config=without.yml", "--json", "--healthy=1", "--restored=1"];
+    let arguments = [
+        "drill",
+        drill,
+        "--config=without.yml",
+        "--json",
+        "--healthy=1",
+        "--restored=1",
+    ];
     let (status, json, progress) = finish(gmap(folder.path(), &arguments).args(flags)).await;
     assert_eq!(status, 1, "{progress}");
     let outcome = serde_json::from_str::<Value>(&json).unwrap()[0].take();
@@ -23,7 +35,11 @@ async fn assert_fails(drill: &str, without: &str, flags: &[&str], promises: &[&s
         (&drill.into(), &false.into(), &0.into())
     );
     for wanted in promises {
-        assert_eq!(promise(&outcome, wanted)["held"], false, "{wanted}\n{progress}");
+        assert_eq!(
+            promise(&outcome, wanted)["held"],
+            false,
+            "{wanted}\n{progress}"
+        );
     }
 }
 
@@ -44,8 +60,15 @@ async fn down_needs_the_fallback_deferral_and_the_breaker() {
 #[tokio::test]
 async fn the_lowest_rate_still_defers_bids() {
     let folder = folder_with(&[]);
-    let arguments =
-        ["drill", "userservice-down", "--json", "--rate=1", "--healthy=1", "--broken=4", "--restored=1"];
+    let arguments = [
+        "drill",
+        "userservice-down",
+        "--json",
+        "--rate=1",
+        "--healthy=1",
+        "--broken=4",
+        "--restored=1",
+    ];
     let (_, json, progress) = finish(&mut gmap(folder.path(), &arguments)).await;
     let outcome = serde_json::from_str::<Value>(&json).unwrap()[0].take();
     let settled = promise(&outcome, "deferred bids settle");
@@ -60,7 +83,13 @@ async fn hung_needs_the_cap_on_lookups() {
             gmap.shedding.lists: 10\n\
             resilience4j.timelimiter.instances.bidservice.timeoutDuration: 1h"
     );
-    assert_fails("userservice-hung", &without, &["--broken=2"], &["reads stay fast"]).await;
+    assert_fails(
+        "userservice-hung",
+        &without,
+        &["--broken=2"],
+        &["reads stay fast"],
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -112,8 +141,13 @@ async fn a_postgres_crash_needs_the_bound_on_waiting_for_a_connection() {
 async fn being_killed_needs_idempotency_keys() {
     let without = "gmap.bids.keepKeys: 0\n\
         gmap.jobs.schedules.purge-idempotency-keys: { fixedRate: 1s, initialDelay: 0 }";
-    assert_fails("bidservice-killed", without, &["--broken=3"], &["no acknowledged bid is lost or doubled"])
-        .await;
+    assert_fails(
+        "bidservice-killed",
+        without,
+        &["--broken=3"],
+        &["no acknowledged bid is lost or doubled"],
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -131,12 +165,26 @@ async fn overload_needs_shedding() {
 #[tokio::test]
 async fn a_noisy_tenant_needs_the_throttle_which_the_environment_can_turn_off() {
     let folder = folder_with(&[]);
-    let mut drill =
-        gmap(folder.path(), &["drill", "noisy-tenant", "--healthy=1", "--broken=1", "--restored=1"]);
-    drill.envs([("GMAP_THROTTLE_ENABLED", "false"), ("GMAP_USERSERVICE_URL", "http://127.0.0.1:1")]);
+    let mut drill = gmap(
+        folder.path(),
+        &[
+            "drill",
+            "noisy-tenant",
+            "--healthy=1",
+            "--broken=1",
+            "--restored=1",
+        ],
+    );
+    drill.envs([
+        ("GMAP_THROTTLE_ENABLED", "false"),
+        ("GMAP_USERSERVICE_URL", "http://127.0.0.1:1"),
+    ]);
     let (status, text, _) = finish(&mut drill).await;
     assert!(
-        status == 1 && text.lines().any(|line| line.contains("gets 429s") && line.contains("FAIL  0 of")),
+        status == 1
+            && text
+                .lines()
+                .any(|line| line.contains("gets 429s") && line.contains("FAIL  0 of")),
         "{text}"
     );
 }
@@ -156,7 +204,9 @@ async fn a_comparison_is_one_page_in_which_a_files_name_stays_text() {
     let (status, text, _) = finish(&mut gmap(folder.path(), &arguments)).await;
     assert!(
         status == 1
-            && text.lines().any(|line| line.contains("production: ") && line.contains("<b>.yml: FAIL")),
+            && text
+                .lines()
+                .any(|line| line.contains("production: ") && line.contains("<b>.yml: FAIL")),
         "{text}"
     );
     let page = std::fs::read_to_string(folder.path().join("out.html")).unwrap();
@@ -171,13 +221,20 @@ async fn a_class_that_maps_to_nothing_or_a_slip_stops_the_drill_before_it_starts
         "resilience4j.retry.instances.prices.retryExceptions: com.example.PriceException",
     )]);
     for (flags, advice) in [
-        (&["--config=my.yml", "--instance=prices"][..], "com.example.PriceException: [connect"),
+        (
+            &["--config=my.yml", "--instance=prices"][..],
+            "com.example.PriceException: [connect",
+        ),
         (&["--config=my.yml", "--instance=prizes"], "prices"),
         (&["--compare=prodution"], "prodution"),
         (&["--report=missing/out.html"], "--report"),
     ] {
-        let (status, text, error) = finish(gmap(folder.path(), &["drill", "all"]).args(flags)).await;
-        assert!(status == 2 && text.is_empty() && error.contains(advice), "{error}");
+        let (status, text, error) =
+            finish(gmap(folder.path(), &["drill", "all"]).args(flags)).await;
+        assert!(
+            status == 2 && text.is_empty() && error.contains(advice),
+            "{error}"
+        );
     }
 }
 
@@ -185,11 +242,19 @@ async fn a_class_that_maps_to_nothing_or_a_slip_stops_the_drill_before_it_starts
 async fn ctrl_c_leaves_nothing_behind_even_while_a_service_is_frozen() {
     let (folder, scratch) = (folder_with(&[]), folder_with(&[]));
     let log = folder.path().join("log");
-    let mut command = gmap(folder.path(), &["drill", "userservice-hung", "--healthy=1", "--broken=10m"]);
-    let mut drill =
-        command.env("TMPDIR", scratch.path()).stdout(std::fs::File::create(&log).unwrap()).spawn().unwrap();
-    until("the outage has begun", async || std::fs::read_to_string(&log).unwrap().contains("s  broken"))
-        .await;
+    let mut command = gmap(
+        folder.path(),
+        &["drill", "userservice-hung", "--healthy=1", "--broken=10m"],
+    );
+    let mut drill = command
+        .env("TMPDIR", scratch.path())
+        .stdout(std::fs::File::create(&log).unwrap())
+        .spawn()
+        .unwrap();
+    until("the outage has begun", async || {
+        std::fs::read_to_string(&log).unwrap().contains("s  broken")
+    })
+    .await;
     let started = descendants(drill.id().unwrap()).await;
     kill(Pid::from_raw(drill.id().unwrap() as i32), Signal::SIGINT).unwrap();
     assert_eq!(drill.wait().await.unwrap().code(), Some(2));

@@ -21,7 +21,11 @@ resilience4j:
 
 pub(crate) fn gmap(folder: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_gmap"));
-    command.current_dir(folder).args(arguments).stdin(Stdio::null()).kill_on_drop(true);
+    command
+        .current_dir(folder)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
     command
 }
 
@@ -37,7 +41,9 @@ pub(crate) async fn finish(command: &mut Command) -> (i32, String, String) {
 
 pub(crate) fn folder_with(files: &[(&str, &str)]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
-    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    files
+        .iter()
+        .for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
     folder
 }
 
@@ -57,7 +63,11 @@ impl System {
     pub(crate) async fn up_in(folder: TempDir, adjust: impl FnOnce(&mut Command)) -> Self {
         let mut system = Self::launch(folder, adjust).await;
         until("gmap is up", async || {
-            assert!(system.process.try_wait().unwrap().is_none(), "{}", system.log());
+            assert!(
+                system.process.try_wait().unwrap().is_none(),
+                "{}",
+                system.log()
+            );
             system.log().contains("GMAP is up")
         })
         .await;
@@ -68,8 +78,12 @@ impl System {
     pub(crate) async fn launch(folder: TempDir, adjust: impl FnOnce(&mut Command)) -> Self {
         // Every service gets a free port, also one that was added since this was written.
         let (_, help, _) = finish(&mut gmap(folder.path(), &["up", "--help"])).await;
-        let flags = help.split_whitespace().filter(|word| word.ends_with("-port"));
-        let ports: BTreeMap<_, _> = flags.map(|flag| (flag, gmap_postgres::free_port().unwrap())).collect();
+        let flags = help
+            .split_whitespace()
+            .filter(|word| word.ends_with("-port"));
+        let ports: BTreeMap<_, _> = flags
+            .map(|flag| (flag, gmap_postgres::free_port().unwrap()))
+            .collect();
         let (users, bids) = (ports["--userservice-port"], ports["--bidservice-port"]);
         let mut command = gmap(folder.path(), &["up", "--data-dir=data", "--config=my.yml"]);
         command.args(ports.iter().map(|(flag, port)| format!("{flag}={port}")));
@@ -88,23 +102,35 @@ impl System {
     }
 
     pub(crate) async fn tell(&self, action: &str, part: &str) {
-        let (status, _, error) =
-            finish(&mut gmap(self.folder.path(), &[action, part, "--data-dir=data"])).await;
+        let (status, _, error) = finish(&mut gmap(
+            self.folder.path(),
+            &[action, part, "--data-dir=data"],
+        ))
+        .await;
         assert_eq!(status, 0, "{error}");
     }
 
     pub(crate) async fn create_tenant(&self, tenant_id: &str) {
-        self.users.post("/tenant", json!({ "tenantId": tenant_id })).await.assert(201);
+        self.users
+            .post("/tenant", json!({ "tenantId": tenant_id }))
+            .await
+            .assert(201);
     }
 
     pub(crate) fn post_bid(&self, tenant_id: &str) -> Call {
-        self.bids.post("/bid", json!({ "bidname": "roof", "tenant": { "tenantId": tenant_id } }))
+        self.bids.post(
+            "/bid",
+            json!({ "bidname": "roof", "tenant": { "tenantId": tenant_id } }),
+        )
     }
 
     /// Reads `yaml` in place of what the system was started with.
     pub(crate) async fn refresh(&self, yaml: &str) {
         fs::write(self.folder.path().join("my.yml"), yaml).unwrap();
-        self.bids.call("POST", "/actuator/refresh").await.assert(200);
+        self.bids
+            .call("POST", "/actuator/refresh")
+            .await
+            .assert(200);
     }
 
     pub(crate) async fn end_with(&mut self, signal: Signal) -> Option<i32> {
@@ -113,7 +139,8 @@ impl System {
 
     /// The ids of Postgres's processes, the postmaster's first.
     pub(crate) async fn postgres(&self) -> Vec<u32> {
-        let file = fs::read_to_string(self.folder.path().join("data/postgres/data/postmaster.pid")).unwrap();
+        let file = fs::read_to_string(self.folder.path().join("data/postgres/data/postmaster.pid"))
+            .unwrap();
         let postmaster = file.lines().next().unwrap().parse().unwrap();
         let children = descendants(postmaster).await.into_iter().map(|(id, _)| id);
         [postmaster].into_iter().chain(children).collect()
@@ -128,7 +155,9 @@ pub(crate) fn send(signal: Signal, process: u32) {
 /// Gives its exit code, once it has ended.
 pub(crate) async fn end_with(process: &mut Child, signal: Signal) -> Option<i32> {
     send(signal, process.id().unwrap());
-    eventually("it has ended", async || process.try_wait().unwrap()).await.code()
+    eventually("it has ended", async || process.try_wait().unwrap())
+        .await
+        .code()
 }
 
 /// The processes below `ancestor`, each with its command line.
@@ -137,7 +166,9 @@ pub(crate) async fn descendants(ancestor: u32) -> Vec<(u32, String)> {
     let mut at = 0;
     while let Some((parent, _)) = found.get(at).cloned() {
         found.extend(
-            all.iter().filter(|process| process.1 == parent).map(|process| (process.0, process.2.clone())),
+            all.iter()
+                .filter(|process| process.1 == parent)
+                .map(|process| (process.0, process.2.clone())),
         );
         at += 1;
     }
@@ -146,14 +177,18 @@ pub(crate) async fn descendants(ancestor: u32) -> Vec<(u32, String)> {
 
 pub(crate) async fn wait_until_gone(started: &[(u32, String)]) {
     until("no process is left", async || {
-        !processes().await.iter().any(|(id, _, line)| started.contains(&(*id, line.clone())))
+        !processes()
+            .await
+            .iter()
+            .any(|(id, _, line)| started.contains(&(*id, line.clone())))
     })
     .await;
 }
 
 /// The id, the parent's id and the command line of each process that is not a zombie.
 async fn processes() -> Vec<(u32, u32, String)> {
-    let (_, table, _) = finish(Command::new("ps").args(["-A", "-o", "pid=,ppid=,stat=,args="])).await;
+    let (_, table, _) =
+        finish(Command::new("ps").args(["-A", "-o", "pid=,ppid=,stat=,args="])).await;
     let row = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [id, parent, state, ref line @ ..] if !state.starts_with('Z') => {
             Some((id.parse().ok()?, parent.parse().ok()?, line.join(" ")))

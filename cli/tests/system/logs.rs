@@ -27,8 +27,13 @@ async fn a_service_whose_output_nobody_reads_serves_counts_and_stops() {
     let port = gmap_postgres::free_port().unwrap();
     let (_unread, output) = std::io::pipe().unwrap();
     let mut command = gmap(folder.path(), &["serve", "bidservice"]);
-    command.env("DATABASE_URL", &database.url).env("SERVER_PORT", port.to_string());
-    command.stdin(Stdio::piped()).stderr(output.try_clone().unwrap()).stdout(output);
+    command
+        .env("DATABASE_URL", &database.url)
+        .env("SERVER_PORT", port.to_string());
+    command
+        .stdin(Stdio::piped())
+        .stderr(output.try_clone().unwrap())
+        .stdout(output);
     let mut service = command.spawn().unwrap();
     let _keeps_it_running = service.stdin.take();
     let api = Api::new(&format!("http://127.0.0.1:{port}/bidservice"));
@@ -42,9 +47,14 @@ async fn a_service_whose_output_nobody_reads_serves_counts_and_stops() {
 #[tokio::test]
 async fn gmap_up_serves_and_stops_while_nobody_reads_its_output() {
     let (mut unread, output) = std::io::pipe().unwrap();
-    let mut system =
-        System::launch(folder_with(&[("my.yml", "")]), |command| _ = command.stdout(output)).await;
-    until("it is ready", async || system.bids.get("/bid").await.status == 200).await;
+    let mut system = System::launch(folder_with(&[("my.yml", "")]), |command| {
+        _ = command.stdout(output)
+    })
+    .await;
+    until("it is ready", async || {
+        system.bids.get("/bid").await.status == 200
+    })
+    .await;
     flood(&system.bids).await;
     assert_eq!(system.end_with(Signal::SIGINT).await, Some(0));
     let mut start = String::new();
@@ -60,7 +70,9 @@ async fn a_warning_that_repeats_is_summed_up() {
         join_all((0..30).map(|_| system.bids.get("/bid/1").into_future())).await;
     }
     until("the rest is summed up", async || {
-        system.log().contains("more like this: the database is unavailable")
+        system
+            .log()
+            .contains("more like this: the database is unavailable")
     })
     .await;
     let lines = system.log().matches("the database is unavailable").count();
@@ -74,7 +86,14 @@ async fn an_unusable_answer_is_logged_although_the_fallback_hides_it() {
     let system = System::up(&format!("gmap.userservice.url: {}", proxy.url)).await;
     system.post_bid("acme").await.assert(201);
     proxy.always(axum::http::StatusCode::UNAUTHORIZED);
-    assert_eq!(system.post_bid("acme").await.assert(201)["tenantCheck"], "stale");
-    let is_warning = |line: &str| line.contains("WARN") && line.contains("it answered 401 Unauthorized");
-    until("it is logged", async || system.log().lines().any(is_warning)).await;
+    assert_eq!(
+        system.post_bid("acme").await.assert(201)["tenantCheck"],
+        "stale"
+    );
+    let is_warning =
+        |line: &str| line.contains("WARN") && line.contains("it answered 401 Unauthorized");
+    until("it is logged", async || {
+        system.log().lines().any(is_warning)
+    })
+    .await;
 }

@@ -8,19 +8,26 @@ use crate::gmap::{SHORT_WAITS, System, folder_with};
 
 #[tokio::test]
 async fn one_bid_is_one_trace_across_both_services_and_its_job() {
-    let (collector, spans) = (Stub::start().await, Arc::new(Mutex::new(Vec::<Value>::new())));
+    let (collector, spans) = (
+        Stub::start().await,
+        Arc::new(Mutex::new(Vec::<Value>::new())),
+    );
     let received = Arc::clone(&spans);
     collector.answer(move |request: Request| {
         let received = Arc::clone(&received);
         async move {
-            let batch: Value =
-                serde_json::from_slice(&axum::body::to_bytes(request.into_body(), usize::MAX).await.unwrap())
-                    .unwrap();
+            let batch: Value = serde_json::from_slice(
+                &axum::body::to_bytes(request.into_body(), usize::MAX)
+                    .await
+                    .unwrap(),
+            )
+            .unwrap();
             let scopes = batch["resourceSpans"][0]["scopeSpans"].as_array().unwrap();
-            received
-                .lock()
-                .unwrap()
-                .extend(scopes.iter().flat_map(|scope| scope["spans"].as_array().unwrap().clone()));
+            received.lock().unwrap().extend(
+                scopes
+                    .iter()
+                    .flat_map(|scope| scope["spans"].as_array().unwrap().clone()),
+            );
             axum::Json(json!({}))
         }
     });
@@ -29,8 +36,10 @@ async fn one_bid_is_one_trace_across_both_services_and_its_job() {
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
         ("OTEL_BSP_SCHEDULE_DELAY", "100"),
     ];
-    let system =
-        System::up_in(folder_with(&[("my.yml", SHORT_WAITS)]), |command| _ = command.envs(variables)).await;
+    let system = System::up_in(folder_with(&[("my.yml", SHORT_WAITS)]), |command| {
+        _ = command.envs(variables)
+    })
+    .await;
     system.create_tenant("acme").await;
     system.tell("stop", "userservice").await;
     let trace = "0af7651916cd43dd8448eb211c80319c";
@@ -44,9 +53,21 @@ async fn one_bid_is_one_trace_across_both_services_and_its_job() {
 
     const SERVER: u8 = 2;
     const CLIENT: u8 = 3;
-    let ours =
-        || Vec::from_iter(spans.lock().unwrap().iter().filter(|span| span["traceId"] == trace).cloned());
-    let parent = |span: &Value| ours().into_iter().find(|parent| parent["spanId"] == span["parentSpanId"]);
+    let ours = || {
+        Vec::from_iter(
+            spans
+                .lock()
+                .unwrap()
+                .iter()
+                .filter(|span| span["traceId"] == trace)
+                .cloned(),
+        )
+    };
+    let parent = |span: &Value| {
+        ours()
+            .into_iter()
+            .find(|parent| parent["spanId"] == span["parentSpanId"])
+    };
     let lineage = || {
         let in_userservice = ours()
             .into_iter()
@@ -54,7 +75,9 @@ async fn one_bid_is_one_trace_across_both_services_and_its_job() {
         Vec::from_iter(std::iter::successors(in_userservice, parent))
     };
     until("the spans lead from userservice to the bid", async || {
-        lineage().last().is_some_and(|root| root["name"] == "POST /bid")
+        lineage()
+            .last()
+            .is_some_and(|root| root["name"] == "POST /bid")
     })
     .await;
     let lineage = lineage();
@@ -72,20 +95,53 @@ async fn one_bid_is_one_trace_across_both_services_and_its_job() {
 #[tokio::test]
 async fn the_production_profile_logs_json_counts_its_lines_and_locks_the_actuator() {
     let production = |command: &mut tokio::process::Command| {
-        _ = command.arg("--profile=production").env("GMAP_ADMIN_TOKEN", "s3cret")
+        _ = command
+            .arg("--profile=production")
+            .env("GMAP_ADMIN_TOKEN", "s3cret")
     };
     let system = System::up_in(folder_with(&[("my.yml", "")]), production).await;
     system.bids.get("/actuator/loggers").await.assert(401);
-    let admin = |path, body| system.bids.post(path, body).header("authorization", "Bearer s3cret");
-    admin("/actuator/faults", json!({ "target": "api", "hang": true })).await.assert(403);
+    let admin = |path, body| {
+        system
+            .bids
+            .post(path, body)
+            .header("authorization", "Bearer s3cret")
+    };
+    admin("/actuator/faults", json!({ "target": "api", "hang": true }))
+        .await
+        .assert(403);
 
-    system.bids.get("/bid").header("x-request-id", "unheard").await.assert(200);
-    admin("/actuator/loggers/access", json!({ "configuredLevel": "INFO" })).await.assert(204);
-    system.bids.get("/bid").header("x-request-id", "heard \"quoted\"").await.assert(200);
+    system
+        .bids
+        .get("/bid")
+        .header("x-request-id", "unheard")
+        .await
+        .assert(200);
+    admin(
+        "/actuator/loggers/access",
+        json!({ "configuredLevel": "INFO" }),
+    )
+    .await
+    .assert(204);
+    system
+        .bids
+        .get("/bid")
+        .header("x-request-id", "heard \"quoted\"")
+        .await
+        .assert(200);
     until("it is logged", async || system.log().contains("quoted")).await;
     let log = system.log();
-    let line = log.lines().find(|line| line.contains("quoted")).unwrap().split_once(" | ").unwrap().1;
-    assert_eq!(serde_json::from_str::<Value>(line).unwrap()["spans"][0]["id"], "heard \"quoted\"");
+    let line = log
+        .lines()
+        .find(|line| line.contains("quoted"))
+        .unwrap()
+        .split_once(" | ")
+        .unwrap()
+        .1;
+    assert_eq!(
+        serde_json::from_str::<Value>(line).unwrap()["spans"][0]["id"],
+        "heard \"quoted\""
+    );
     assert!(!log.contains("unheard") && !log.contains("s3cret"));
     assert!(
         system
@@ -105,7 +161,9 @@ async fn spans_go_out_as_protobuf_as_the_variables_say_and_a_refusal_is_logged()
     collector.answer(move |request: Request| {
         let received = Arc::clone(&received);
         async move {
-            let body = axum::body::to_bytes(request.into_body(), usize::MAX).await.unwrap();
+            let body = axum::body::to_bytes(request.into_body(), usize::MAX)
+                .await
+                .unwrap();
             received.lock().unwrap().extend(body);
             axum::http::StatusCode::FORBIDDEN
         }
@@ -117,13 +175,26 @@ async fn spans_go_out_as_protobuf_as_the_variables_say_and_a_refusal_is_logged()
             ("OTEL_RESOURCE_ATTRIBUTES", "service.name=auctions"),
             ("OTEL_BSP_SCHEDULE_DELAY", "100"),
         ];
-        let mut system =
-            System::up_in(folder_with(&[("my.yml", "")]), |command| _ = command.envs(variables)).await;
-        until("the refusal is logged", async || system.log().contains("status code: 403")).await;
+        let mut system = System::up_in(folder_with(&[("my.yml", "")]), |command| {
+            _ = command.envs(variables)
+        })
+        .await;
+        until("the refusal is logged", async || {
+            system.log().contains("status code: 403")
+        })
+        .await;
         let headers = collector.seen().pop().unwrap().headers;
         assert_eq!(headers["content-type"], "application/x-protobuf");
-        assert_eq!(headers.get("content-encoding").map(|value| value.to_str().unwrap()), encoding);
-        assert_eq!(system.log().contains("COMPRESSION takes none or gzip"), compression == "zstd");
+        assert_eq!(
+            headers
+                .get("content-encoding")
+                .map(|value| value.to_str().unwrap()),
+            encoding
+        );
+        assert_eq!(
+            system.log().contains("COMPRESSION takes none or gzip"),
+            compression == "zstd"
+        );
         system.end_with(nix::sys::signal::Signal::SIGINT).await;
     }
     assert!(String::from_utf8_lossy(&bodies.lock().unwrap()).contains("auctions"));

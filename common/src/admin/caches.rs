@@ -30,8 +30,14 @@ pub trait Cache: Send + Sync + 'static {
 pub(super) fn routes() -> Router<Shared> {
     Router::new()
         .route("/actuator/caches", get(list_caches).delete(clear_all))
-        .route("/actuator/caches/{name}", get(find_cache).delete(clear_cache))
-        .route("/actuator/caches/{name}/{key}", get(find_entry).delete(evict_entry))
+        .route(
+            "/actuator/caches/{name}",
+            get(find_cache).delete(clear_cache),
+        )
+        .route(
+            "/actuator/caches/{name}/{key}",
+            get(find_entry).delete(evict_entry),
+        )
 }
 
 fn named<'p>(parts: &'p Parts, name: &str) -> ApiResult<&'p Arc<dyn Cache>> {
@@ -61,7 +67,10 @@ async fn find_cache(parts: State, Path(name): Path<String>) -> ApiResult<Json<Va
     Ok(Json(cache))
 }
 
-async fn find_entry(parts: State, Path((name, key)): Path<(String, Name)>) -> ApiResult<Json<Value>> {
+async fn find_entry(
+    parts: State,
+    Path((name, key)): Path<(String, Name)>,
+) -> ApiResult<Json<Value>> {
     let entry = named(&parts, &name)?.entry(&key).await?;
     entry
         .map(Json)
@@ -76,9 +85,18 @@ async fn clear_all(parts: State) -> ApiResult<StatusCode> {
 }
 
 async fn clear_cache(parts: State, Path(name): Path<String>) -> ApiResult<StatusCode> {
-    named(&parts, &name)?.evict(None).await.and(Ok(StatusCode::NO_CONTENT))
+    named(&parts, &name)?
+        .evict(None)
+        .await
+        .and(Ok(StatusCode::NO_CONTENT))
 }
 
-async fn evict_entry(parts: State, Path((name, key)): Path<(String, Name)>) -> ApiResult<StatusCode> {
-    named(&parts, &name)?.evict(Some(&key)).await.and(Ok(StatusCode::NO_CONTENT))
+async fn evict_entry(
+    parts: State,
+    Path((name, key)): Path<(String, Name)>,
+) -> ApiResult<StatusCode> {
+    named(&parts, &name)?
+        .evict(Some(&key))
+        .await
+        .and(Ok(StatusCode::NO_CONTENT))
 }

@@ -24,8 +24,9 @@ const MAX_STREAMS: usize = 100;
 static STREAMS: InFlight = InFlight::new();
 
 pub(super) fn routes() -> Router<Shared> {
-    endpoints()
-        .fold(Router::new(), |router, (path, handler)| router.route(&format!("/actuator/{path}"), handler))
+    endpoints().fold(Router::new(), |router, (path, handler)| {
+        router.route(&format!("/actuator/{path}"), handler)
+    })
 }
 
 pub(super) fn paths() -> impl Iterator<Item = String> {
@@ -35,19 +36,40 @@ pub(super) fn paths() -> impl Iterator<Item = String> {
 fn endpoints() -> impl Iterator<Item = (String, MethodRouter<Shared>)> {
     macro_rules! recent {
         ($parts:ident => $policies:expr) => {
-            list(|$parts: &Parts| $policies.iter().flat_map(|policy| policy.events().recent()).collect())
+            list(|$parts: &Parts| {
+                $policies
+                    .iter()
+                    .flat_map(|policy| policy.events().recent())
+                    .collect()
+            })
         };
     }
     let lists = [
-        ("circuitbreakerevents", recent!(parts => parts.config.policies().circuit_breakers())),
-        ("retryevents", recent!(parts => parts.config.policies().retries())),
-        ("ratelimiterevents", recent!(parts => parts.config.policies().rate_limiters())),
-        ("timelimiterevents", recent!(parts => parts.config.policies().time_limiters())),
-        ("bulkheadevents", recent!(parts => policies::bulkheads(parts))),
+        (
+            "circuitbreakerevents",
+            recent!(parts => parts.config.policies().circuit_breakers()),
+        ),
+        (
+            "retryevents",
+            recent!(parts => parts.config.policies().retries()),
+        ),
+        (
+            "ratelimiterevents",
+            recent!(parts => parts.config.policies().rate_limiters()),
+        ),
+        (
+            "timelimiterevents",
+            recent!(parts => parts.config.policies().time_limiters()),
+        ),
+        (
+            "bulkheadevents",
+            recent!(parts => policies::bulkheads(parts)),
+        ),
         ("streamcircuitbreakerevents", get(stream_events)),
     ];
     lists.into_iter().flat_map(|(name, handler)| {
-        ["", "/{name}", "/{name}/{eventType}"].map(|filter| (format!("{name}{filter}"), handler.clone()))
+        ["", "/{name}", "/{name}/{eventType}"]
+            .map(|filter| (format!("{name}{filter}"), handler.clone()))
     })
 }
 
@@ -62,11 +84,18 @@ impl Filter {
     fn show<K: Kind>(&self, event: &Event<K>) -> Option<Value> {
         let (kind, fields) = event.kind.describe();
         let wanted = self.name.as_deref().is_none_or(|name| name == &*event.name)
-            && self.event_type.as_deref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(kind));
-        let time = DateTime::<Utc>::from(event.time).format("%Y-%m-%dT%H:%M:%S%.6fZ[Etc/UTC]").to_string();
+            && self
+                .event_type
+                .as_deref()
+                .is_none_or(|wanted| wanted.eq_ignore_ascii_case(kind));
+        let time = DateTime::<Utc>::from(event.time)
+            .format("%Y-%m-%dT%H:%M:%S%.6fZ[Etc/UTC]")
+            .to_string();
         let mut shown =
             json!({ format!("{}Name", K::POLICY): event.name, "type": kind, "creationTime": time });
-        fields.into_iter().for_each(|(key, value)| shown[key] = value);
+        fields
+            .into_iter()
+            .for_each(|(key, value)| shown[key] = value);
         wanted.then_some(shown)
     }
 }
@@ -75,20 +104,35 @@ fn list<K: Kind>(recent: fn(&Parts) -> Vec<Event<K>>) -> MethodRouter<Shared> {
     get(async move |parts: State, Path(filter): Path<Filter>| {
         let mut events = recent(&parts);
         events.sort_by_key(|event| event.time);
-        let shown: Vec<_> = events.iter().filter_map(|event| filter.show(event)).collect();
+        let shown: Vec<_> = events
+            .iter()
+            .filter_map(|event| filter.show(event))
+            .collect();
         Json(json!({ format!("{}Events", K::POLICY): shown }))
     })
 }
 
 /// It ends at shutdown, which it would otherwise hold up.
 async fn stream_events(parts: State, Path(filter): Path<Filter>) -> ApiResult<Response> {
-    let too_many =
-        || ApiError::unavailable("overloaded", "too many event streams are open", Duration::from_secs(5));
+    let too_many = || {
+        ApiError::unavailable(
+            "overloaded",
+            "too many event streams are open",
+            Duration::from_secs(5),
+        )
+    };
     let slot = STREAMS.try_enter(MAX_STREAMS).ok_or_else(too_many)?;
-    let subscriptions = parts.config.policies().circuit_breakers().into_iter().map(|breaker| {
-        stream::unfold(breaker.events().subscribe(), async |mut events| Some((events.next().await?, events)))
+    let subscriptions = parts
+        .config
+        .policies()
+        .circuit_breakers()
+        .into_iter()
+        .map(|breaker| {
+            stream::unfold(breaker.events().subscribe(), async |mut events| {
+                Some((events.next().await?, events))
+            })
             .boxed()
-    });
+        });
     let events = stream::select_all(subscriptions).filter_map(move |event| {
         let _held = &slot;
         let named = |shown: Value| {
@@ -99,7 +143,9 @@ async fn stream_events(parts: State, Path(filter): Path<Filter>) -> ApiResult<Re
         };
         std::future::ready(filter.show(&event).map(named))
     });
-    let events = events.chain(stream::pending()).take_until(parts.tasks.stopping.clone().cancelled_owned());
+    let events = events
+        .chain(stream::pending())
+        .take_until(parts.tasks.stopping.clone().cancelled_owned());
     Ok(Sse::new(events.map(Ok::<_, Infallible>))
         .keep_alive(KeepAlive::new().interval(Duration::from_secs(1)))
         .into_response())
@@ -119,14 +165,19 @@ impl Kind for CircuitBreakerEvent {
     fn describe(&self) -> (&'static str, Vec<(&'static str, Value)>) {
         let (kind, error, duration, transition) = match self {
             Self::Success { duration, .. } => ("SUCCESS", None, Some(duration), None),
-            Self::Error { duration, error, .. } => ("ERROR", Some(error), Some(duration), None),
-            Self::IgnoredError { duration, error, .. } => {
-                ("IGNORED_ERROR", Some(error), Some(duration), None)
-            }
+            Self::Error {
+                duration, error, ..
+            } => ("ERROR", Some(error), Some(duration), None),
+            Self::IgnoredError {
+                duration, error, ..
+            } => ("IGNORED_ERROR", Some(error), Some(duration), None),
             Self::NotPermitted => ("NOT_PERMITTED", None, None, None),
-            Self::StateTransition { from, to, .. } => {
-                ("STATE_TRANSITION", None, None, Some(format!("{from}_TO_{to}")))
-            }
+            Self::StateTransition { from, to, .. } => (
+                "STATE_TRANSITION",
+                None,
+                None,
+                Some(format!("{from}_TO_{to}")),
+            ),
             Self::Reset => ("RESET", None, None, None),
             Self::FailureRateExceeded { .. } => ("FAILURE_RATE_EXCEEDED", None, None, None),
             Self::SlowCallRateExceeded { .. } => ("SLOW_CALL_RATE_EXCEEDED", None, None, None),
@@ -149,13 +200,25 @@ impl Kind for RetryEvent {
 
     fn describe(&self) -> (&'static str, Vec<(&'static str, Value)>) {
         let (kind, error, attempts) = match self {
-            Self::Retry { attempts, error, .. } => ("RETRY", Some(error), *attempts),
-            Self::Success { attempts, error, .. } => ("SUCCESS", Some(error), *attempts),
-            Self::Error { attempts, error, .. } => ("ERROR", Some(error), *attempts),
+            Self::Retry {
+                attempts, error, ..
+            } => ("RETRY", Some(error), *attempts),
+            Self::Success {
+                attempts, error, ..
+            } => ("SUCCESS", Some(error), *attempts),
+            Self::Error {
+                attempts, error, ..
+            } => ("ERROR", Some(error), *attempts),
             Self::IgnoredError { error, .. } => ("IGNORED_ERROR", Some(error), 0),
             _ => ("OTHER", None, 0),
         };
-        (kind, vec![("errorMessage", json!(error)), ("numberOfAttempts", json!(attempts))])
+        (
+            kind,
+            vec![
+                ("errorMessage", json!(error)),
+                ("numberOfAttempts", json!(attempts)),
+            ],
+        )
     }
 }
 

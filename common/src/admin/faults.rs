@@ -21,7 +21,9 @@ pub(super) fn routes() -> Router<Shared> {
     Router::new()
         .route(
             "/actuator/faults",
-            get(async |parts: State| Json(describe(&parts))).post(switch_on).delete(switch_all_off),
+            get(async |parts: State| Json(describe(&parts)))
+                .post(switch_on)
+                .delete(switch_all_off),
         )
         .route("/actuator/faults/{target}", delete(switch_off))
 }
@@ -71,14 +73,28 @@ async fn switch_on(parts: State, Json(new): Json<NewFault>) -> ApiResult<Json<Va
     let latency = duration("latency", new.latency)?.unwrap_or_default();
     let lasts = duration("duration", new.duration)?.unwrap_or(Duration::from_secs(60));
     if !(0.0..=1.0).contains(&new.error_rate) {
-        return Err(ApiError::invalid("errorRate: must be from 0 to 1; 0.3 fails three calls in ten"));
+        return Err(ApiError::invalid(
+            "errorRate: must be from 0 to 1; 0.3 fails three calls in ten",
+        ));
     }
     if latency.is_zero() && new.error_rate == 0.0 && !new.hang {
-        return Err(ApiError::invalid("body: must give a latency, an errorRate or hang"));
+        return Err(ApiError::invalid(
+            "body: must give a latency, an errorRate or hang",
+        ));
     }
-    let fault = Fault { latency, error_rate: new.error_rate, hang: new.hang, until: Instant::now() + lasts };
+    let fault = Fault {
+        latency,
+        error_rate: new.error_rate,
+        hang: new.hang,
+        until: Instant::now() + lasts,
+    };
     switch.set(Some(fault));
-    let news = format!("Fault on {} for {}: {}", new.target, lasts.show(), in_words(fault));
+    let news = format!(
+        "Fault on {} for {}: {}",
+        new.target,
+        lasts.show(),
+        in_words(fault)
+    );
     tracing::warn!("{news}");
     parts.monitor.feed.tell(Tone::Warning, news);
     Ok(Json(describe(&parts)))
@@ -90,32 +106,48 @@ async fn switch_off(parts: State, Path(target): Path<String>) -> ApiResult<Statu
 }
 
 async fn switch_all_off(parts: State) -> StatusCode {
-    parts.faults.all().iter().for_each(|(target, switch)| clear(&parts, target, switch));
+    parts
+        .faults
+        .all()
+        .iter()
+        .for_each(|(target, switch)| clear(&parts, target, switch));
     StatusCode::NO_CONTENT
 }
 
 fn clear(parts: &Parts, target: &str, switch: &Switch) {
     if switch.active().is_some() {
         switch.set(None);
-        parts.monitor.feed.tell(Tone::Good, format!("Fault on {target} switched off"));
+        parts
+            .monitor
+            .feed
+            .tell(Tone::Good, format!("Fault on {target} switched off"));
     }
 }
 
 fn switch(parts: &Parts, target: &str) -> ApiResult<Switch> {
     let mut switches = parts.faults.all();
     let targets = Vec::from_iter(switches.keys().cloned()).join(", ");
-    switches.remove(target).ok_or_else(|| ApiError::invalid(format!("target: must be one of {targets}")))
+    switches
+        .remove(target)
+        .ok_or_else(|| ApiError::invalid(format!("target: must be one of {targets}")))
 }
 
 fn duration(field: &str, value: Option<Value>) -> ApiResult<Option<Duration>> {
     let parse = |value: Value| {
-        let duration = Duration::parse(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).ok();
+        let duration = Duration::parse(
+            &value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned),
+        )
+        .ok();
         let invalid = || {
             ApiError::invalid(format!(
                 "{field}: must be milliseconds, or text such as \"30s\", of at most 1h"
             ))
         };
-        duration.filter(|duration| *duration <= LONGEST).ok_or_else(invalid)
+        duration
+            .filter(|duration| *duration <= LONGEST)
+            .ok_or_else(invalid)
     };
     value.map(parse).transpose()
 }

@@ -29,7 +29,10 @@ impl Indicators {
 pub(super) fn routes() -> Router<Shared> {
     Router::new()
         .route("/actuator/health", get(health))
-        .route("/actuator/health/liveness", get(async || answer(json!({ "status": "UP" }))))
+        .route(
+            "/actuator/health/liveness",
+            get(async || answer(json!({ "status": "UP" }))),
+        )
         .route(
             "/actuator/health/readiness",
             get(async |parts: State| answer(group("components", readiness(&parts).await))),
@@ -47,10 +50,16 @@ async fn health(parts: State) -> (StatusCode, Json<Value>) {
         components.insert("jobs".to_owned(), health);
     }
     if indicators.circuit_breakers {
-        components.insert("circuitBreakers".to_owned(), circuit_breakers(parts.config.policies()));
+        components.insert(
+            "circuitBreakers".to_owned(),
+            circuit_breakers(parts.config.policies()),
+        );
     }
     if indicators.rate_limiters {
-        components.insert("rateLimiters".to_owned(), rate_limiters(parts.config.policies()));
+        components.insert(
+            "rateLimiters".to_owned(),
+            rate_limiters(parts.config.policies()),
+        );
     }
     components.sort_keys();
     let mut health = group("components", components);
@@ -71,24 +80,33 @@ async fn readiness(parts: &Parts) -> Map<String, Value> {
 }
 
 fn circuit_breakers(registry: &Registry) -> Value {
-    let members = registry.circuit_breakers().into_iter().filter_map(|breaker| {
-        let monitoring = registry.settings().monitoring(PolicyKind::CircuitBreaker, breaker.name());
-        let status = match breaker.state() {
-            CircuitState::Closed => "UP",
-            CircuitState::Open if monitoring.health_may_fail => "DOWN",
-            CircuitState::Open => "CIRCUIT_OPEN",
-            CircuitState::HalfOpen => "CIRCUIT_HALF_OPEN",
-            _ => "UNKNOWN",
-        };
-        let health = json!({ "status": status, "details": policies::details(&breaker) });
-        monitoring.health_indicator.then(|| (breaker.name().to_owned(), health))
-    });
+    let members = registry
+        .circuit_breakers()
+        .into_iter()
+        .filter_map(|breaker| {
+            let monitoring = registry
+                .settings()
+                .monitoring(PolicyKind::CircuitBreaker, breaker.name());
+            let status = match breaker.state() {
+                CircuitState::Closed => "UP",
+                CircuitState::Open if monitoring.health_may_fail => "DOWN",
+                CircuitState::Open => "CIRCUIT_OPEN",
+                CircuitState::HalfOpen => "CIRCUIT_HALF_OPEN",
+                _ => "UNKNOWN",
+            };
+            let health = json!({ "status": status, "details": policies::details(&breaker) });
+            monitoring
+                .health_indicator
+                .then(|| (breaker.name().to_owned(), health))
+        });
     group("details", members.collect())
 }
 
 fn rate_limiters(registry: &Registry) -> Value {
     let members = registry.rate_limiters().into_iter().filter_map(|limiter| {
-        let monitoring = registry.settings().monitoring(PolicyKind::RateLimiter, limiter.name());
+        let monitoring = registry
+            .settings()
+            .monitoring(PolicyKind::RateLimiter, limiter.name());
         let now = limiter.metrics();
         let status = match now.next_wait > limiter.config().timeout_duration {
             _ if now.available_permissions > 0 || now.waiting == 0 => "UP",
@@ -101,18 +119,28 @@ fn rate_limiters(registry: &Registry) -> Value {
             "numberOfWaitingThreads": now.waiting,
         });
         let health = json!({ "status": status, "details": details });
-        monitoring.health_indicator.then(|| (limiter.name().to_owned(), health))
+        monitoring
+            .health_indicator
+            .then(|| (limiter.name().to_owned(), health))
     });
     group("details", members.collect())
 }
 
 fn group(key: &str, members: Map<String, Value>) -> Value {
     let mut by_severity = ["DOWN", "OUT_OF_SERVICE", "UP"].into_iter();
-    let status = by_severity.find(|status| members.values().any(|member| member["status"] == *status));
+    let status =
+        by_severity.find(|status| members.values().any(|member| member["status"] == *status));
     json!({ "status": status.unwrap_or("UNKNOWN"), key: members })
 }
 
 fn answer(health: Value) -> (StatusCode, Json<Value>) {
     let is_down = health["status"] == "DOWN" || health["status"] == "OUT_OF_SERVICE";
-    (if is_down { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }, Json(health))
+    (
+        if is_down {
+            StatusCode::SERVICE_UNAVAILABLE
+        } else {
+            StatusCode::OK
+        },
+        Json(health),
+    )
 }

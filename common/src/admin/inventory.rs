@@ -65,17 +65,21 @@ fn endpoints() -> impl Iterator<Item = (&'static str, String)> {
 
 async fn show_index(parts: State, headers: HeaderMap) -> Json<Value> {
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-    let scheme = text("x-forwarded-proto").filter(|scheme| *scheme == "https").unwrap_or("http");
-    let origin = text(header::HOST.as_str()).map(|host| format!("{scheme}://{host}")).unwrap_or_default();
+    let scheme = text("x-forwarded-proto")
+        .filter(|scheme| *scheme == "https")
+        .unwrap_or("http");
+    let origin = text(header::HOST.as_str())
+        .map(|host| format!("{scheme}://{host}"))
+        .unwrap_or_default();
     let base = format!("{origin}{}/actuator", parts.server.settings.context_path);
-    let link =
-        |href: String| json!({ "templated": href.ends_with('}') || href.contains("}/"), "href": href });
+    let link = |href: String| json!({ "templated": href.ends_with('}') || href.contains("}/"), "href": href });
     let mut links = Map::from_iter([("self".to_owned(), link(base.clone()))]);
-    links.extend(
-        endpoints().map(|(_, path)| {
-            (path.replace(['{', '}'], "").replace('/', "-"), link(format!("{base}/{path}")))
-        }),
-    );
+    links.extend(endpoints().map(|(_, path)| {
+        (
+            path.replace(['{', '}'], "").replace('/', "-"),
+            link(format!("{base}/{path}")),
+        )
+    }));
     Json(json!({ "_links": links }))
 }
 
@@ -94,8 +98,7 @@ async fn show_config(parts: State) -> Json<Value> {
         let bean = &mut beans[prefix];
         bean["prefix"] = prefix.into();
         bean["properties"][rest] = setting.shown().into();
-        bean["inputs"][rest] =
-            json!({ "value": setting.shown(), "origin": setting.origin.as_ref().map(ToString::to_string) });
+        bean["inputs"][rest] = json!({ "value": setting.shown(), "origin": setting.origin.as_ref().map(ToString::to_string) });
     }
     Json(in_context(&parts, json!({ "beans": beans })))
 }
@@ -112,10 +115,9 @@ async fn show_mappings(parts: State) -> Json<Value> {
     let mut mappings = Vec::new();
     for (path, operations) in parts.api["paths"].as_object().into_iter().flatten() {
         let operations = operations.as_object().into_iter().flatten();
-        mappings.extend(
-            operations
-                .map(|(method, operation)| mapping(&method.to_uppercase(), path, &operation["operationId"])),
-        );
+        mappings.extend(operations.map(|(method, operation)| {
+            mapping(&method.to_uppercase(), path, &operation["operationId"])
+        }));
     }
     for (methods, path) in endpoints() {
         mappings.extend(
@@ -135,16 +137,25 @@ fn in_context(parts: &Parts, content: Value) -> Value {
 }
 
 async fn show_dependencies(parts: State) -> Json<Value> {
-    let dependencies: Map<_, _> =
-        parts.clients.iter().map(|client| (client.name().to_owned(), json!(client.status()))).collect();
+    let dependencies: Map<_, _> = parts
+        .clients
+        .iter()
+        .map(|client| (client.name().to_owned(), json!(client.status())))
+        .collect();
     Json(json!({ "dependencies": dependencies }))
 }
 
 async fn refresh(parts: State) -> ApiResult<Json<Refresh>> {
     let config = parts.config.clone();
-    let refresh = tokio::task::spawn_blocking(move || config.refresh()).await.map_err(ApiError::internal)?;
-    let refresh = refresh.map_err(|error| ApiError::invalid(format!("nothing was changed: {error}")))?;
-    let news = format!("Configuration read again; settings changed: {}", refresh.changed.len());
+    let refresh = tokio::task::spawn_blocking(move || config.refresh())
+        .await
+        .map_err(ApiError::internal)?;
+    let refresh =
+        refresh.map_err(|error| ApiError::invalid(format!("nothing was changed: {error}")))?;
+    let news = format!(
+        "Configuration read again; settings changed: {}",
+        refresh.changed.len()
+    );
     tracing::info!("{news}");
     parts.monitor.feed.tell(Tone::Neutral, news);
     super::monitor::follow_policies(&parts);

@@ -24,12 +24,21 @@ pub(super) fn routes() -> Router<Shared> {
 }
 
 async fn scrape(parts: State) -> ApiResult<impl IntoResponse> {
-    let text = prometheus::render(&parts.meters.collect(), parts.name).map_err(ApiError::internal)?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+    let text =
+        prometheus::render(&parts.meters.collect(), parts.name).map_err(ApiError::internal)?;
+    Ok((
+        [(
+            header::CONTENT_TYPE,
+            "text/plain; version=0.0.4; charset=utf-8",
+        )],
+        text,
+    ))
 }
 
 async fn list_names(parts: State) -> Json<Value> {
-    Json(json!({ "names": parts.meters.collect().iter().map(|sample| sample.name).collect::<BTreeSet<_>>() }))
+    Json(
+        json!({ "names": parts.meters.collect().iter().map(|sample| sample.name).collect::<BTreeSet<_>>() }),
+    )
 }
 
 async fn find_meter(
@@ -37,22 +46,36 @@ async fn find_meter(
     Path(name): Path<String>,
     Query(query): Query<Vec<(String, String)>>,
 ) -> ApiResult<Json<Value>> {
-    let filters = query.iter().filter(|(key, _)| key == "tag").map(|(_, tag)| tag.split_once(':'));
-    let filters: Vec<_> =
-        filters.collect::<Option<_>>().ok_or_else(|| ApiError::invalid("tag: must be KEY:VALUE"))?;
+    let filters = query
+        .iter()
+        .filter(|(key, _)| key == "tag")
+        .map(|(_, tag)| tag.split_once(':'));
+    let filters: Vec<_> = filters
+        .collect::<Option<_>>()
+        .ok_or_else(|| ApiError::invalid("tag: must be KEY:VALUE"))?;
     let mut series = parts.meters.collect();
     let has = |sample: &Sample, wanted: &(&str, &str)| {
-        sample.tags.iter().any(|(key, value)| (key.as_str(), value.as_str()) == *wanted)
+        sample
+            .tags
+            .iter()
+            .any(|(key, value)| (key.as_str(), value.as_str()) == *wanted)
     };
     series.retain(|sample| sample.name == name && filters.iter().all(|tag| has(sample, tag)));
-    let first = series
-        .first()
-        .ok_or_else(|| ApiError::not_found("no-such-meter", "no meter has this name and these tags"))?;
+    let first = series.first().ok_or_else(|| {
+        ApiError::not_found("no-such-meter", "no meter has this name and these tags")
+    })?;
 
-    let (mut totals, mut tags) = (statistics(&first.reading), BTreeMap::<_, BTreeSet<_>>::new());
+    let (mut totals, mut tags) = (
+        statistics(&first.reading),
+        BTreeMap::<_, BTreeSet<_>>::new(),
+    );
     for sample in &series[1..] {
         for ((statistic, total), (_, value)) in totals.iter_mut().zip(statistics(&sample.reading)) {
-            *total = if *statistic == "MAX" { total.max(value) } else { *total + value };
+            *total = if *statistic == "MAX" {
+                total.max(value)
+            } else {
+                *total + value
+            };
         }
     }
     for (key, value) in series.iter().flat_map(|sample| &sample.tags) {
@@ -60,8 +83,9 @@ async fn find_meter(
             tags.entry(key).or_default().insert(value);
         }
     }
-    let measurements =
-        totals.iter().map(|(statistic, value)| json!({ "statistic": statistic, "value": value }));
+    let measurements = totals
+        .iter()
+        .map(|(statistic, value)| json!({ "statistic": statistic, "value": value }));
     Ok(Json(json!({
         "name": name,
         "description": first.description,

@@ -123,14 +123,21 @@ pub(crate) fn add_to(
         clients: app.clients.clone(),
         jobs: app.jobs.clone(),
         faults: app.faults.clone(),
-        faults_enabled: app.config.fixed(|root| root.get("gmap.faults.enabled", false))?,
+        faults_enabled: app
+            .config
+            .fixed(|root| root.get("gmap.faults.enabled", false))?,
         indicators: app.config.live(health::Indicators::read)?,
         added,
         monitor,
     });
     monitor::follow_policies(&parts);
 
-    let open = [health::routes(), inventory::open_routes(), metrics::open_routes(), monitor::page_routes()];
+    let open = [
+        health::routes(),
+        inventory::open_routes(),
+        metrics::open_routes(),
+        monitor::page_routes(),
+    ];
     let protected = [
         caches::routes(),
         events::routes(),
@@ -146,5 +153,9 @@ pub(crate) fn add_to(
         .into_iter()
         .fold(Router::new(), Router::merge)
         .route_layer(from_fn_with_state(token, access::require));
-    Ok(open.into_iter().fold(protected, Router::merge).with_state(parts).merge(business))
+    Ok(open
+        .into_iter()
+        .fold(protected, Router::merge)
+        .with_state(parts)
+        .merge(business))
 }

@@ -16,18 +16,28 @@ pub(super) fn routes() -> Router<Shared> {
         .route("/actuator/circuitbreakers/{name}", post(update_breaker))
         .route(
             "/actuator/retries",
-            get(async |parts: State| names("retries", &parts.config.policies().retries(), Retry::name)),
+            get(async |parts: State| {
+                names("retries", &parts.config.policies().retries(), Retry::name)
+            }),
         )
         .route(
             "/actuator/ratelimiters",
             get(async |parts: State| {
-                names("rateLimiters", &parts.config.policies().rate_limiters(), RateLimiter::name)
+                names(
+                    "rateLimiters",
+                    &parts.config.policies().rate_limiters(),
+                    RateLimiter::name,
+                )
             }),
         )
         .route(
             "/actuator/timelimiters",
             get(async |parts: State| {
-                names("timeLimiters", &parts.config.policies().time_limiters(), TimeLimiter::name)
+                names(
+                    "timeLimiters",
+                    &parts.config.policies().time_limiters(),
+                    TimeLimiter::name,
+                )
             }),
         )
         .route(
@@ -38,7 +48,11 @@ pub(super) fn routes() -> Router<Shared> {
 
 /// Of both kinds.
 pub(super) fn bulkheads(parts: &super::Parts) -> Vec<Bulkhead> {
-    [parts.config.policies().bulkheads(), parts.config.policies().queued_bulkheads()].concat()
+    [
+        parts.config.policies().bulkheads(),
+        parts.config.policies().queued_bulkheads(),
+    ]
+    .concat()
 }
 
 fn names<P>(key: &str, policies: &[P], name: fn(&P) -> &str) -> Json<Value> {
@@ -49,8 +63,10 @@ fn names<P>(key: &str, policies: &[P], name: fn(&P) -> &str) -> Json<Value> {
 
 async fn list_breakers(parts: State) -> Json<Value> {
     let breakers = parts.config.policies().circuit_breakers();
-    let breakers: Map<_, _> =
-        breakers.iter().map(|breaker| (breaker.name().to_owned(), details(breaker))).collect();
+    let breakers: Map<_, _> = breakers
+        .iter()
+        .map(|breaker| (breaker.name().to_owned(), details(breaker)))
+        .collect();
     Json(json!({ "circuitBreakers": breakers }))
 }
 
@@ -83,16 +99,35 @@ async fn update_breaker(
     Path(name): Path<String>,
     Json(update): Json<Update>,
 ) -> ApiResult<Json<Value>> {
-    let breaker =
-        parts.config.policies().circuit_breakers().into_iter().find(|breaker| breaker.name() == name);
-    let breaker = breaker
-        .ok_or_else(|| ApiError::not_found("no-such-breaker", "there is no circuit breaker of this name"))?;
-    breaker.transition_to(match update.update_state.to_uppercase().replace('-', "_").as_str() {
-        "CLOSE" => CircuitState::Closed,
-        "FORCE_OPEN" => CircuitState::ForcedOpen,
-        "DISABLE" => CircuitState::Disabled,
-        _ => return Err(ApiError::invalid("updateState: must be CLOSE, FORCE_OPEN or DISABLE")),
-    });
+    let breaker = parts
+        .config
+        .policies()
+        .circuit_breakers()
+        .into_iter()
+        .find(|breaker| breaker.name() == name);
+    let breaker = breaker.ok_or_else(|| {
+        ApiError::not_found(
+            "no-such-breaker",
+            "there is no circuit breaker of this name",
+        )
+    })?;
+    breaker.transition_to(
+        match update
+            .update_state
+            .to_uppercase()
+            .replace('-', "_")
+            .as_str()
+        {
+            "CLOSE" => CircuitState::Closed,
+            "FORCE_OPEN" => CircuitState::ForcedOpen,
+            "DISABLE" => CircuitState::Disabled,
+            _ => {
+                return Err(ApiError::invalid(
+                    "updateState: must be CLOSE, FORCE_OPEN or DISABLE",
+                ));
+            }
+        },
+    );
     let message = format!("{name} state has been changed successfully");
     Ok(Json(
         json!({ "circuitBreakerName": name, "currentState": breaker.state().to_string(), "message": message }),

@@ -38,12 +38,17 @@ impl Dependency {
         traces::describe(&span, name, None, false);
         let mut call = self.calls.begin(&request.method, request.route);
         let exchange = async {
-            self.fault.apply().await.map_err(|injected| AttemptError::new(FailureKind::Io, injected))?;
+            self.fault
+                .apply()
+                .await
+                .map_err(|injected| AttemptError::new(FailureKind::Io, injected))?;
             self.exchange(request, deadline, &mut call.status).await
         };
         let reply = exchange.instrument(span.clone()).await;
         traces::describe(&span, name, call.status, reply.is_err());
-        if call.status == Some(504) && deadline.is_some_and(|deadline| deadline.at <= Instant::now()) {
+        if call.status == Some(504)
+            && deadline.is_some_and(|deadline| deadline.at <= Instant::now())
+        {
             // It only reports the deadline that it was given; the pipeline knows whose that is.
             std::future::pending::<()>().await;
         }
@@ -57,26 +62,45 @@ impl Dependency {
         status_seen: &mut Option<u16>,
     ) -> Result<Reply<T>, AttemptError> {
         let pool = self.pool.get();
-        let mut builder =
-            pool.http().request(request.method.clone(), format!("{}{}", pool.settings.url, request.path));
+        let mut builder = pool.http().request(
+            request.method.clone(),
+            format!("{}{}", pool.settings.url, request.path),
+        );
         let headers = [
-            (REQUEST_ID, Context::current().map(|context| context.request_id.to_string())),
-            (HeaderName::from_static("traceparent"), traces::traceparent()),
-            (TIMEOUT_MS, deadline.map(|deadline| deadline.millis_left().to_string())),
-            (HeaderName::from_static("idempotency-key"), request.idempotency_key.clone()),
+            (
+                REQUEST_ID,
+                Context::current().map(|context| context.request_id.to_string()),
+            ),
+            (
+                HeaderName::from_static("traceparent"),
+                traces::traceparent(),
+            ),
+            (
+                TIMEOUT_MS,
+                deadline.map(|deadline| deadline.millis_left().to_string()),
+            ),
+            (
+                HeaderName::from_static("idempotency-key"),
+                request.idempotency_key.clone(),
+            ),
         ];
         for (name, value) in headers {
             if let Some(value) = value {
                 builder = builder.header(name, value);
             }
         }
-        let builder = request.body.iter().fold(builder, |builder, body| builder.json(body));
+        let builder = request
+            .body
+            .iter()
+            .fold(builder, |builder, body| builder.json(body));
 
         let mut response = SENDING.scope((), builder.send()).await?;
         let status = response.status();
         *status_seen = Some(status.as_u16());
-        let asks_for_pause =
-            matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
+        let asks_for_pause = matches!(
+            status,
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
+        );
         let pause = retry_after(response.headers())
             .filter(|_| asks_for_pause)
             .map(|wait| wait.min(pool.settings.max_pause));
@@ -90,11 +114,16 @@ impl Dependency {
             }
             body.extend_from_slice(&chunk);
         }
-        interpret(request, status, &body).map_err(|error| AttemptError { retry_after: pause, ..error })
+        interpret(request, status, &body).map_err(|error| AttemptError {
+            retry_after: pause,
+            ..error
+        })
     }
 
     pub(super) fn check_pause(&self) -> Result<(), AttemptError> {
-        let Some(left) = self.pause_left() else { return Ok(()) };
+        let Some(left) = self.pause_left() else {
+            return Ok(());
+        };
         self.refused_in_pause.increment();
         Err(AttemptError {
             retry_after: Some(left),
@@ -103,7 +132,10 @@ impl Dependency {
     }
 
     pub(super) fn pause_left(&self) -> Option<Duration> {
-        self.paused_until.lock().map(|until| until - Instant::now()).filter(|left| !left.is_zero())
+        self.paused_until
+            .lock()
+            .map(|until| until - Instant::now())
+            .filter(|left| !left.is_zero())
     }
 
     fn pause_for(&self, pause: Duration) {
@@ -121,19 +153,43 @@ fn interpret<T: DeserializeOwned>(
         let value = serde_json::from_slice(if body.is_empty() { b"null" } else { body });
         // serde's own message quotes the body, which is not for our clients to see.
         return value.map(Reply::Value).map_err(|error| {
-            let fault = if error.is_data() { "not the JSON that was expected" } else { "not JSON" };
-            AttemptError::new(FailureKind::Other, format!("it answered {status}, but the body is {fault}"))
+            let fault = if error.is_data() {
+                "not the JSON that was expected"
+            } else {
+                "not JSON"
+            };
+            AttemptError::new(
+                FailureKind::Other,
+                format!("it answered {status}, but the body is {fault}"),
+            )
         });
     }
     let problem: Value = serde_json::from_slice(body).unwrap_or_default();
-    let problem_type = problem["type"].as_str().and_then(|text| text.strip_prefix(PROBLEM_TYPE_PREFIX));
-    if let Some(answer) = request.answers.iter().find(|answer| Some(**answer) == problem_type) {
+    let problem_type = problem["type"]
+        .as_str()
+        .and_then(|text| text.strip_prefix(PROBLEM_TYPE_PREFIX));
+    if let Some(answer) = request
+        .answers
+        .iter()
+        .find(|answer| Some(**answer) == problem_type)
+    {
         return Ok(Reply::Problem(answer));
     }
     let is_error = status.is_client_error() || status.is_server_error();
-    let kind = if is_error { FailureKind::Http(status.as_u16()) } else { FailureKind::Other };
-    let note = if status.is_redirection() { ", and redirects are not followed" } else { "" };
-    Err(AttemptError::new(kind, format!("it answered {status}{note}")))
+    let kind = if is_error {
+        FailureKind::Http(status.as_u16())
+    } else {
+        FailureKind::Other
+    };
+    let note = if status.is_redirection() {
+        ", and redirects are not followed"
+    } else {
+        ""
+    };
+    Err(AttemptError::new(
+        kind,
+        format!("it answered {status}{note}"),
+    ))
 }
 
 /// As seconds, or as a date, which is compared with the answer's own `Date` if it has one.
@@ -146,5 +202,8 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let now = text(header::DATE)
         .and_then(|date| httpdate::parse_http_date(date).ok())
         .unwrap_or_else(SystemTime::now);
-    httpdate::parse_http_date(value).ok()?.duration_since(now).ok()
+    httpdate::parse_http_date(value)
+        .ok()?
+        .duration_since(now)
+        .ok()
 }

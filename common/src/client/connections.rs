@@ -52,7 +52,11 @@ pub(super) struct Pool {
 impl Pool {
     pub(super) fn new(settings: ClientSettings, opened: &Counter) -> reqwest::Result<Self> {
         let http = Mutex::new((build(&settings, opened)?, Instant::now()));
-        Ok(Self { settings, opened: opened.clone(), http })
+        Ok(Self {
+            settings,
+            opened: opened.clone(),
+            http,
+        })
     }
 
     /// A busy connection is never idle, so it would stay with its host after the name had moved on.
@@ -73,7 +77,11 @@ impl Pool {
 
 fn build(settings: &ClientSettings, opened: &Counter) -> reqwest::Result<reqwest::Client> {
     let (opened, cap) = (opened.clone(), settings.max_connections);
-    let builder = if settings.url.starts_with("https") { direct() } else { plain_http() };
+    let builder = if settings.url.starts_with("https") {
+        direct()
+    } else {
+        plain_http()
+    };
     builder
         .connect_timeout(settings.connect_timeout)
         .read_timeout(settings.read_timeout)

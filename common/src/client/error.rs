@@ -19,7 +19,11 @@ pub(super) struct AttemptError {
 
 impl AttemptError {
     pub(super) fn new(kind: FailureKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string(), retry_after: None }
+        Self {
+            kind,
+            message: message.to_string(),
+            retry_after: None,
+        }
     }
 }
 
@@ -36,14 +40,19 @@ impl Classify for AttemptError {
 impl From<reqwest::Error> for AttemptError {
     fn from(error: reqwest::Error) -> Self {
         let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
-        let io_kind = causes().find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind);
+        let io_kind = causes()
+            .find_map(|cause| cause.downcast_ref::<io::Error>())
+            .map(io::Error::kind);
         match (error.is_timeout(), error.is_connect()) {
             (true, true) => Self::new(FailureKind::SocketTimeout, "no connection in time"),
             (true, false) => Self::new(FailureKind::SocketTimeout, "no answer in time"),
             (false, true) if causes().any(|cause| cause.to_string() == "dns error") => {
                 Self::new(FailureKind::Connect, "the host name is unknown")
             }
-            (false, true) => Self::new(FailureKind::Connect, io_kind.unwrap_or(io::ErrorKind::NotConnected)),
+            (false, true) => Self::new(
+                FailureKind::Connect,
+                io_kind.unwrap_or(io::ErrorKind::NotConnected),
+            ),
             (false, false) if error.is_builder() => {
                 Self::new(FailureKind::Other, "the request cannot be sent")
             }

@@ -11,7 +11,9 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use gmap_resilience::{Bulkhead, BulkheadConfig, CircuitBreaker, Classify, Pipeline, Policy, Refusal};
+use gmap_resilience::{
+    Bulkhead, BulkheadConfig, CircuitBreaker, Classify, Pipeline, Policy, Refusal,
+};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -78,9 +80,17 @@ impl Client {
         faults: &Faults,
     ) -> Result<Self, ConfigError> {
         let tag = ("client_name", name);
-        let opened = meters.counter("gmap.client.connections.opened", "Connections begun", &[tag]);
+        let opened = meters.counter(
+            "gmap.client.connections.opened",
+            "Connections begun",
+            &[tag],
+        );
         let refused = |reason| {
-            meters.counter("gmap.client.refused", "Calls refused on this side", &[tag, ("reason", reason)])
+            meters.counter(
+                "gmap.client.refused",
+                "Calls refused on this side",
+                &[tag, ("reason", reason)],
+            )
         };
         let counter = opened.clone();
         let read = move |root: &Section<'_>| {
@@ -104,8 +114,10 @@ impl Client {
         let current = Arc::clone(&dependency);
         config.on_refresh(move |root, _| read(root), move |pool| current.replace(pool));
 
-        let client =
-            Self { dependency, pipeline: config.pipeline(&format!("gmap.{name}.instance"), instance)? };
+        let client = Self {
+            dependency,
+            pipeline: config.pipeline(&format!("gmap.{name}.instance"), instance)?,
+        };
         let observed = client.clone();
         meters.observe(move |samples| {
             let now = observed.status();
@@ -140,11 +152,17 @@ impl Client {
     /// The same connections and pauses under other policies, from [`Config::pipeline`].
     #[must_use]
     pub fn guarded_by(&self, pipeline: Live<Pipeline>) -> Self {
-        Self { dependency: Arc::clone(&self.dependency), pipeline }
+        Self {
+            dependency: Arc::clone(&self.dependency),
+            pipeline,
+        }
     }
 
     /// Sends `request` through the policies. One that is not safe to repeat is not retried.
-    pub async fn send<T: DeserializeOwned>(&self, request: &Request) -> Result<Reply<T>, CallError> {
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+    ) -> Result<Reply<T>, CallError> {
         self.send_dated(request).await.map(|(reply, _)| reply)
     }
 
@@ -156,7 +174,9 @@ impl Client {
         let dependency = &*self.dependency;
         let attempts = AtomicU32::new(0);
         let failed = |error| {
-            let open_for = self.breaker().and_then(|breaker| breaker.metrics().open_for);
+            let open_for = self
+                .breaker()
+                .and_then(|breaker| breaker.metrics().open_for);
             let failure = CallError::new(dependency.name, &error, attempts.load(Relaxed), open_for);
             // A retry logs only what it retries, and a fallback may hide the failure from everyone.
             if !error.kind().is_local() {
@@ -164,8 +184,9 @@ impl Client {
             }
             failure
         };
-        let Some(_in_progress) =
-            dependency.in_progress.try_enter(dependency.pool.get().settings.max_in_progress)
+        let Some(_in_progress) = dependency
+            .in_progress
+            .try_enter(dependency.pool.get().settings.max_in_progress)
         else {
             dependency.refused_for_room.increment();
             return Err(failed(Refusal::BulkheadFull.into()));
@@ -174,29 +195,47 @@ impl Client {
         if !request.is_safe_to_repeat() {
             pipeline = Arc::new(pipeline.without_retry());
         }
-        let deadline = Deadline::current()
-            .map(|whole| Deadline { at: whole.at - whole.budget.mul_f64(RESERVE), ..whole });
+        let deadline = Deadline::current().map(|whole| Deadline {
+            at: whole.at - whole.budget.mul_f64(RESERVE),
+            ..whole
+        });
         let call = match deadline {
-            Some(Deadline { at, is_callers: true, .. }) => pipeline.call().caller_deadline(at),
+            Some(Deadline {
+                at,
+                is_callers: true,
+                ..
+            }) => pipeline.call().caller_deadline(at),
             Some(Deadline { at, .. }) => pipeline.call().deadline(at),
             None => pipeline.call(),
         };
         let attempt = || async {
             let began = Instant::now();
             attempts.fetch_add(1, Relaxed);
-            dependency.attempt(request, deadline).await.map(|reply| (reply, began))
+            dependency
+                .attempt(request, deadline)
+                .await
+                .map(|reply| (reply, began))
         };
         call.run(attempt).await.map_err(failed)
     }
 
     /// One short try that no policy, fault switch or meter sees, for the monitor. It obeys a pause.
-    pub async fn send_unguarded<T: DeserializeOwned>(&self, request: &Request) -> Result<Reply<T>, String> {
+    pub async fn send_unguarded<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+    ) -> Result<Reply<T>, String> {
         if self.dependency.pause_left().is_some() {
             return Err("it asked for a pause".to_owned());
         }
-        let exchange =
-            async { self.dependency.exchange(request, None, &mut None).await.map_err(|error| error.message) };
-        tokio::time::timeout(UNGUARDED_TIMEOUT, exchange).await.unwrap_or(Err("no answer in time".to_owned()))
+        let exchange = async {
+            self.dependency
+                .exchange(request, None, &mut None)
+                .await
+                .map_err(|error| error.message)
+        };
+        tokio::time::timeout(UNGUARDED_TIMEOUT, exchange)
+            .await
+            .unwrap_or(Err("no answer in time".to_owned()))
     }
 
     pub(crate) fn name(&self) -> &'static str {
@@ -208,10 +247,14 @@ impl Client {
     }
 
     pub(crate) fn breaker(&self) -> Option<CircuitBreaker> {
-        self.pipeline.get().policies().iter().find_map(|policy| match policy {
-            Policy::CircuitBreaker(breaker) => Some(breaker.clone()),
-            _ => None,
-        })
+        self.pipeline
+            .get()
+            .policies()
+            .iter()
+            .find_map(|policy| match policy {
+                Policy::CircuitBreaker(breaker) => Some(breaker.clone()),
+                _ => None,
+            })
     }
 
     pub(crate) fn status(&self) -> ClientStatus {
@@ -252,5 +295,8 @@ fn connection_cap(settings: &ClientSettings) -> BulkheadConfig {
 }
 
 fn invalid(dependency: &str, error: &dyn std::error::Error) -> ConfigError {
-    ConfigError::new(format!("gmap.{dependency}"), error.source().unwrap_or(error).to_string())
+    ConfigError::new(
+        format!("gmap.{dependency}"),
+        error.source().unwrap_or(error).to_string(),
+    )
 }

@@ -36,7 +36,14 @@ impl Request {
             None => step.to_owned(),
         };
         let path = route.split('/').map(fill).collect::<Vec<_>>().join("/");
-        Self { method, route, path, body: None, idempotency_key: None, answers: &[] }
+        Self {
+            method,
+            route,
+            path,
+            body: None,
+            idempotency_key: None,
+            answers: &[],
+        }
     }
 
     pub fn get(route: &'static str, arguments: &[&str]) -> Self {
@@ -44,18 +51,27 @@ impl Request {
     }
 
     pub fn json(self, body: Value) -> Self {
-        Self { body: Some(body), ..self }
+        Self {
+            body: Some(body),
+            ..self
+        }
     }
 
     /// Makes a POST safe to repeat, for a route that honours the key.
     pub fn idempotency_key(self, key: String) -> Self {
-        Self { idempotency_key: Some(key), ..self }
+        Self {
+            idempotency_key: Some(key),
+            ..self
+        }
     }
 
     /// Names the problem types that are answers rather than failures, such as "no such tenant".
     /// They are not retried, and do not count against a breaker.
     pub fn accepting(self, problem_types: &'static [&'static str]) -> Self {
-        Self { answers: problem_types, ..self }
+        Self {
+            answers: problem_types,
+            ..self
+        }
     }
 
     pub(super) fn is_safe_to_repeat(&self) -> bool {

@@ -28,16 +28,17 @@ impl ClientSettings {
         let section = root.section("gmap").section(dependency);
         let url = section.get_with("url", String::new(), base_url)?;
         if url.is_empty() {
-            return Err(
-                section.error("url", format!("must be set, such as to http://localhost:8080/{dependency}"))
-            );
+            return Err(section.error(
+                "url",
+                format!("must be set, such as to http://localhost:8080/{dependency}"),
+            ));
         }
         // Calls that are stuck on one dependency must not get other requests shed.
         let watermark = Watermarks::read(root)?.lowest();
         let room = watermark.map_or(1000, |lowest| (lowest * 3 / 4).max(1));
         let max_in_progress = section.within("maxInProgress", room, 0..=1_000_000)?;
-        if let Some(lowest) =
-            watermark.filter(|lowest| max_in_progress != room && !(1..*lowest).contains(&max_in_progress))
+        if let Some(lowest) = watermark
+            .filter(|lowest| max_in_progress != room && !(1..*lowest).contains(&max_in_progress))
         {
             let advice = format!(
                 "stuck calls can get other requests shed; keep it below the lowest watermark, {lowest}."
@@ -50,9 +51,17 @@ impl ClientSettings {
             connect_timeout: section.within("connectTimeout", Duration::from_secs(2), TIMEOUTS)?,
             read_timeout: section.within("readTimeout", Duration::from_secs(10), TIMEOUTS)?,
             idle_timeout: section.within("idleTimeout", Duration::from_secs(10), TIMEOUTS)?,
-            max_connection_age: section.within("maxConnectionAge", Duration::from_secs(30), TIMEOUTS)?,
+            max_connection_age: section.within(
+                "maxConnectionAge",
+                Duration::from_secs(30),
+                TIMEOUTS,
+            )?,
             max_connections: section.within("maxConnections", 128, 1..=100_000)?,
-            connection_wait: section.within("connectionWait", Duration::from_secs(1), or_zero.clone())?,
+            connection_wait: section.within(
+                "connectionWait",
+                Duration::from_secs(1),
+                or_zero.clone(),
+            )?,
             max_reply_bytes: section.within("maxReplyBytes", 1 << 20, 1..=1 << 30)?,
             max_pause: section.within("maxPause", Duration::from_secs(60), or_zero)?,
             max_in_progress,
@@ -63,7 +72,8 @@ impl ClientSettings {
 fn base_url(text: &str) -> Result<String, String> {
     let is_plain = |url: &Url| {
         matches!(url.scheme(), "http" | "https")
-            && (url.username(), url.password(), url.query(), url.fragment()) == ("", None, None, None)
+            && (url.username(), url.password(), url.query(), url.fragment())
+                == ("", None, None, None)
     };
     let url = Url::parse(text)
         .ok()

@@ -18,7 +18,8 @@ use serde_json::Value;
 pub use sources::Sources;
 
 /// What a timeout may be set to.
-pub const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+pub const TIMEOUTS: RangeInclusive<Duration> =
+    Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
 
 /// Settings that a refresh may replace at any time.
 pub struct Live<T>(Arc<ArcSwap<T>>);
@@ -91,9 +92,17 @@ impl Config {
         let properties = loader.load()?;
         let policies = Registry::new(Settings::from_properties(&properties)?);
         policies.keep_events();
-        let state =
-            State { loader, properties, fixed: Vec::new(), live: Vec::new(), in_effect: BTreeMap::new() };
-        Ok(Self { state: Arc::new(Mutex::new(state)), policies })
+        let state = State {
+            loader,
+            properties,
+            fixed: Vec::new(),
+            live: Vec::new(),
+            in_effect: BTreeMap::new(),
+        };
+        Ok(Self {
+            state: Arc::new(Mutex::new(state)),
+            policies,
+        })
     }
 
     /// The policies under `resilience4j`.
@@ -108,7 +117,9 @@ impl Config {
     ) -> Result<T, ConfigError> {
         let mut state = self.state.lock();
         let value = read(&Binder::new(&state.properties).section(""))?;
-        state.fixed.push(Box::new(move |root, _| read(root).map(|_| Box::new(|| ()) as Commit)));
+        state.fixed.push(Box::new(move |root, _| {
+            read(root).map(|_| Box::new(|| ()) as Commit)
+        }));
         Ok(value)
     }
 
@@ -117,7 +128,9 @@ impl Config {
         &self,
         read: impl Fn(&Section<'_>) -> Result<T, ConfigError> + Send + 'static,
     ) -> Result<Live<T>, ConfigError> {
-        let live = Live::new(read(&Binder::new(&self.state.lock().properties).section(""))?);
+        let live = Live::new(read(
+            &Binder::new(&self.state.lock().properties).section(""),
+        )?);
         let target = live.clone();
         self.on_refresh(move |root, _| read(root), move |value| target.set(value));
         Ok(live)
@@ -132,9 +145,18 @@ impl Config {
         let (target, registry) = (live.clone(), self.policies.clone());
         self.on_refresh(
             move |root, policies| {
-                name(root).and_then(|name| Registry::new(policies.clone()).pipeline(&name).and(Ok(name)))
+                name(root).and_then(|name| {
+                    Registry::new(policies.clone())
+                        .pipeline(&name)
+                        .and(Ok(name))
+                })
             },
-            move |name| registry.pipeline(&name).into_iter().for_each(|pipeline| target.set(pipeline)),
+            move |name| {
+                registry
+                    .pipeline(&name)
+                    .into_iter()
+                    .for_each(|pipeline| target.set(pipeline))
+            },
         );
         Ok(live)
     }
@@ -169,20 +191,38 @@ impl Config {
     pub(crate) fn refresh(&self) -> Result<Refresh, ConfigError> {
         let mut state = self.state.lock();
         let properties = state.loader.load()?;
-        let Reading { policies, mut settings, fixed_keys, commits, warnings } = state.read(&properties)?;
+        let Reading {
+            policies,
+            mut settings,
+            fixed_keys,
+            commits,
+            warnings,
+        } = state.read(&properties)?;
         self.policies.reconfigure(policies);
         commits.into_iter().for_each(|commit| commit());
 
-        let mut refresh =
-            Refresh { warnings: warnings.iter().map(Warning::to_string).collect(), ..Refresh::default() };
-        let keys: BTreeSet<String> = state.in_effect.keys().chain(settings.keys()).cloned().collect();
+        let mut refresh = Refresh {
+            warnings: warnings.iter().map(Warning::to_string).collect(),
+            ..Refresh::default()
+        };
+        let keys: BTreeSet<String> = state
+            .in_effect
+            .keys()
+            .chain(settings.keys())
+            .cloned()
+            .collect();
         for key in keys {
             let (old, new) = (state.in_effect.get(&key), settings.get(&key));
             if old.map(|setting| &setting.value) == new.map(|setting| &setting.value) {
                 continue;
             }
-            let shown = |setting: Option<&Setting>| setting.map(|setting| setting.shown().to_owned());
-            let change = Change { key: key.clone(), from: shown(old), to: shown(new) };
+            let shown =
+                |setting: Option<&Setting>| setting.map(|setting| setting.shown().to_owned());
+            let change = Change {
+                key: key.clone(),
+                from: shown(old),
+                to: shown(new),
+            };
             if fixed_keys.contains(&key) {
                 refresh.needs_restart.push(change);
                 settings.extend(old.map(|old| (key, old.clone())));
@@ -210,7 +250,10 @@ impl State {
         let binder = Binder::new(properties);
         let root = binder.section("");
         let read_all = |readers: &[Reader]| {
-            readers.iter().map(|read| read(&root, &policies)).collect::<Result<Vec<_>, _>>()
+            readers
+                .iter()
+                .map(|read| read(&root, &policies))
+                .collect::<Result<Vec<_>, _>>()
         };
         read_all(&self.fixed)?;
         let fixed_keys = binder.settings().into_keys().collect();
@@ -224,7 +267,13 @@ impl State {
         warnings.extend_from_slice(policies.warnings());
         let mut settings = binder.settings();
         settings.extend(policy_settings(&policies));
-        Ok(Reading { policies, settings, fixed_keys, commits, warnings })
+        Ok(Reading {
+            policies,
+            settings,
+            fixed_keys,
+            commits,
+            warnings,
+        })
     }
 }
 
@@ -234,7 +283,9 @@ fn policy_settings(policies: &Settings) -> Vec<(String, Setting)> {
         value.as_object().into_iter().flatten()
     }
     let setting = |value: &Value| Setting {
-        value: value.as_str().map_or_else(|| value.to_string(), str::to_owned),
+        value: value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned),
         origin: None,
         secret: false,
     };
@@ -244,7 +295,10 @@ fn policy_settings(policies: &Settings) -> Vec<(String, Setting)> {
         for (name, _) in members(instances) {
             let values = members(&report[section][name]);
             settings.extend(values.map(|(key, value)| {
-                (format!("resilience4j.{section}.instances.{name}.{key}"), setting(value))
+                (
+                    format!("resilience4j.{section}.instances.{name}.{key}"),
+                    setting(value),
+                )
             }));
         }
     }

@@ -29,6 +29,9 @@ impl Sources {
     }
 
     pub fn loader(&self, built_in: &str) -> Loader {
-        self.config.iter().fold(self.base(built_in), Loader::file).environment()
+        self.config
+            .iter()
+            .fold(self.base(built_in), Loader::file)
+            .environment()
     }
 }

@@ -37,7 +37,9 @@ impl Retirement {
     }
 
     fn is_recent(&self) -> bool {
-        self.0.lock().is_some_and(|last| last.elapsed() < RETIRE_AT_MOST_EVERY)
+        self.0
+            .lock()
+            .is_some_and(|last| last.elapsed() < RETIRE_AT_MOST_EVERY)
     }
 
     async fn spares(&self, connection: &mut PgConnection, meta: PoolConnectionMetadata) -> bool {
@@ -83,7 +85,10 @@ impl Connections {
             })
             .after_connect(move |connection, _| Box::pin(set_limits(connection, statement_timeout)))
             .connect_lazy_with(options.clone());
-        Self { pool, retirement: retirement.clone() }
+        Self {
+            pool,
+            retirement: retirement.clone(),
+        }
     }
 
     /// See [`Retirement::retire_all`].
@@ -138,7 +143,10 @@ impl Connections {
     }
 }
 
-async fn set_limits(connection: &mut PgConnection, statement_timeout: Duration) -> sqlx::Result<()> {
+async fn set_limits(
+    connection: &mut PgConnection,
+    statement_timeout: Duration,
+) -> sqlx::Result<()> {
     let millis = statement_timeout.as_millis().max(1);
     // The second frees the locks of a process that froze in mid-transaction.
     let limits = format!(
@@ -147,7 +155,9 @@ async fn set_limits(connection: &mut PgConnection, statement_timeout: Duration) 
     );
     connection.execute(AssertSqlSafe(limits)).await?;
     // Ends the query of a connection that was closed. Servers on Windows lack it.
-    let _ = connection.execute("SET client_connection_check_interval = 250").await;
+    let _ = connection
+        .execute("SET client_connection_check_interval = 250")
+        .await;
     Ok(())
 }
 
@@ -160,7 +170,10 @@ pub(crate) struct Lease {
 
 impl Lease {
     fn new(connection: PoolConnection<Postgres>) -> Self {
-        Self { connection, is_clean: true }
+        Self {
+            connection,
+            is_clean: true,
+        }
     }
 
     fn in_use(mut self) -> Self {

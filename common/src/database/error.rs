@@ -35,7 +35,10 @@ const BROKEN: [&str; 6] = ["08", "28", "3D000", "53", "57P", "25P03"];
 
 /// Whether this SQLSTATE tells of the server's state, rather than of a bug in the statement.
 pub(crate) fn is_outage_code(code: &str) -> bool {
-    let mut outages = BROKEN.iter().chain(&CONFLICTS).chain(&[READ_ONLY, TIMED_OUT]);
+    let mut outages = BROKEN
+        .iter()
+        .chain(&CONFLICTS)
+        .chain(&[READ_ONLY, TIMED_OUT]);
     outages.any(|prefix| code.starts_with(prefix))
 }
 
@@ -50,7 +53,9 @@ pub(super) fn is_read_only(error: &sqlx::Error) -> bool {
 
 /// A table has changed since the statement was prepared. sqlx mends that only outside a transaction.
 pub(super) fn is_stale_plan(error: &sqlx::Error) -> bool {
-    let error = error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>());
+    let error = error
+        .as_database_error()
+        .and_then(|error| error.try_downcast_ref::<PgDatabaseError>());
     error.is_some_and(|error| error.routine() == Some("RevalidateCachedQuery"))
 }
 
@@ -58,12 +63,18 @@ pub(super) fn is_stale_plan(error: &sqlx::Error) -> bool {
 pub(super) fn is_broken(error: &sqlx::Error) -> bool {
     use sqlx::Error::{Io, PoolClosed, PoolTimedOut, Protocol, Tls};
     let code = code(error);
-    matches!(error, Io(_) | Tls(_) | Protocol(_) | PoolTimedOut | PoolClosed)
-        || BROKEN.iter().any(|prefix| code.starts_with(prefix))
+    matches!(
+        error,
+        Io(_) | Tls(_) | Protocol(_) | PoolTimedOut | PoolClosed
+    ) || BROKEN.iter().any(|prefix| code.starts_with(prefix))
 }
 
 fn code(error: &sqlx::Error) -> String {
-    error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into_owned()
+    error
+        .as_database_error()
+        .and_then(|error| error.code())
+        .unwrap_or_default()
+        .into_owned()
 }
 
 impl From<sqlx::Error> for DbError {

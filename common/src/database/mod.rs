@@ -60,9 +60,12 @@ impl DatabaseSettings {
 
 fn connect_options(root: &Section<'_>) -> Result<PgConnectOptions, ConfigError> {
     let invalid = |problem: String| ConfigError::new("DATABASE_URL", problem);
-    let malformed =
-        || invalid("expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, percent-encoded".to_owned());
-    let url = root.secret("database.url")?.filter(|url| url.starts_with("postgres"));
+    let malformed = || {
+        invalid("expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, percent-encoded".to_owned())
+    };
+    let url = root
+        .secret("database.url")?
+        .filter(|url| url.starts_with("postgres"));
     let url = url.and_then(|url| url.parse().ok()).ok_or_else(malformed)?;
     let options = PgConnectOptions::from_url(&url).map_err(|_| malformed())?;
     // sqlx would report a missing file as a failure to connect.
@@ -117,7 +120,12 @@ impl Database {
         let share = |name, size, statement_timeout, fault| {
             let pool = Pool {
                 name,
-                connections: Connections::new(&settings.options, size, statement_timeout, &retirement),
+                connections: Connections::new(
+                    &settings.options,
+                    size,
+                    statement_timeout,
+                    &retirement,
+                ),
                 max_wait: settings.max_wait,
                 statement_timeout,
                 fault,
@@ -130,11 +138,19 @@ impl Database {
                     &[("pool", name)],
                 ),
             };
-            Share { pool: Arc::new(pool), tenant: None }
+            Share {
+                pool: Arc::new(pool),
+                tenant: None,
+            }
         };
         let database = Self {
             reads: share("reads", settings.reads, request_timeout, None),
-            writes: share("writes", settings.writes, request_timeout, Some(faults.switch("database"))),
+            writes: share(
+                "writes",
+                settings.writes,
+                request_timeout,
+                Some(faults.switch("database")),
+            ),
             jobs: share("jobs", settings.jobs, job_timeout, None),
             tenant_slots: Arc::new(TenantSlots::new(settings.writes_per_tenant)),
             health: Connections::new(&settings.options, 1, HEALTH_TIMEOUT, &retirement),
@@ -153,7 +169,12 @@ impl Database {
                         count.into(),
                     );
                 }
-                samples.gauge("gmap.database.connections.max", "The pool's size", &[pool], share.max.into());
+                samples.gauge(
+                    "gmap.database.connections.max",
+                    "The pool's size",
+                    &[pool],
+                    share.max.into(),
+                );
                 samples.gauge(
                     "gmap.database.waiting",
                     "Work waiting for a connection",
@@ -171,7 +192,10 @@ impl Database {
 
     /// The write share, of which `tenant_id` may hold only a part.
     pub fn writes(&self, tenant_id: &str) -> Share {
-        Share { tenant: Some((Arc::clone(&self.tenant_slots), tenant_id.into())), ..self.writes.clone() }
+        Share {
+            tenant: Some((Arc::clone(&self.tenant_slots), tenant_id.into())),
+            ..self.writes.clone()
+        }
     }
 
     /// For job handlers, reads and writes alike.
@@ -180,14 +204,19 @@ impl Database {
     }
 
     /// Further connections, which no share counts.
-    pub(crate) fn separate_connections(&self, size: u32, statement_timeout: Duration) -> Connections {
+    pub(crate) fn separate_connections(
+        &self,
+        size: u32,
+        statement_timeout: Duration,
+    ) -> Connections {
         Connections::new(&self.options, size, statement_timeout, &self.retirement)
     }
 
     pub(crate) async fn availability(&self) -> Availability {
         let ask = async {
             let mut lease = self.health.lease().await?;
-            let is_read_only = sqlx::query_scalar("SELECT current_setting('transaction_read_only')::bool");
+            let is_read_only =
+                sqlx::query_scalar("SELECT current_setting('transaction_read_only')::bool");
             if is_read_only.fetch_one(&mut *lease).await? {
                 // The connection is closed, since only a new one can tell that writes are back.
                 return Ok::<_, sqlx::Error>(Availability::ReadOnly);
@@ -218,7 +247,14 @@ impl Database {
     /// Says goodbye to Postgres, which otherwise logs each connection as lost.
     pub(crate) async fn close(&self) {
         let pools = [&self.reads, &self.writes, &self.jobs].map(|share| &share.pool.connections);
-        let closing = pools.into_iter().chain([&self.health]).map(|connections| connections.pool.close());
-        let _ = timeout(Duration::from_millis(500), futures_util::future::join_all(closing)).await;
+        let closing = pools
+            .into_iter()
+            .chain([&self.health])
+            .map(|connections| connections.pool.close());
+        let _ = timeout(
+            Duration::from_millis(500),
+            futures_util::future::join_all(closing),
+        )
+        .await;
     }
 }

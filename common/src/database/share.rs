@@ -65,16 +65,21 @@ impl Share {
         work: impl AsyncFnOnce(&mut PgConnection) -> sqlx::Result<T> + Clone,
     ) -> Result<T, DbError> {
         let pool = &*self.pool;
-        let deadline = Deadline::current().unwrap_or_else(|| Deadline::after(pool.statement_timeout));
+        let deadline =
+            Deadline::current().unwrap_or_else(|| Deadline::after(pool.statement_timeout));
         if deadline.at <= Instant::now() {
             return Err(DbError::DeadlineExceeded);
         }
         // A deadline near the connection's own timeout is not worth two more round trips.
-        let usual = (pool.statement_timeout.mul_f64(0.8)..=pool.statement_timeout).contains(&deadline.budget);
+        let usual = (pool.statement_timeout.mul_f64(0.8)..=pool.statement_timeout)
+            .contains(&deadline.budget);
         let try_once = async || {
             let (_slot, mut lease) = self.acquire().await?;
             if let Some(fault) = &pool.fault {
-                fault.apply().await.map_err(|injected| sqlx::Error::Io(std::io::Error::other(injected)))?;
+                fault
+                    .apply()
+                    .await
+                    .map_err(|injected| sqlx::Error::Io(std::io::Error::other(injected)))?;
             }
             let timeout = (!usual).then(|| deadline.millis_left());
             let mut result = attempt(&mut lease, atomic, timeout, work.clone()).await;
@@ -92,7 +97,8 @@ impl Share {
             for tries in 1..MAX_TRIES {
                 match try_once().await {
                     Err(error) if is_conflict(&error) => {
-                        tokio::time::sleep(Duration::from_millis(fastrand::u64(1..=5 << tries))).await;
+                        tokio::time::sleep(Duration::from_millis(fastrand::u64(1..=5 << tries)))
+                            .await;
                     }
                     Err(error) if is_read_only(&error) && pool.connections.retire_all() => {}
                     result => return result,
@@ -110,7 +116,11 @@ impl Share {
         let pool = &*self.pool;
         // While no connection can be had at all, one caller waits in full, and the others only briefly.
         let is_hopeless = pool.is_stalled.load(Relaxed) && pool.waiting.count() > 0;
-        let wait = if is_hopeless { pool.max_wait.min(STALLED_WAIT) } else { pool.max_wait };
+        let wait = if is_hopeless {
+            pool.max_wait.min(STALLED_WAIT)
+        } else {
+            pool.max_wait
+        };
         let (_waiting, given_before) = (pool.waiting.enter(), pool.given_out.load(Relaxed));
         let acquire = async {
             let slot = match &self.tenant {
@@ -119,12 +129,15 @@ impl Share {
             };
             pool.connections.lease().await.map(|lease| (slot, lease))
         };
-        let acquired = tokio::time::timeout(wait, acquire).await.unwrap_or(Err(sqlx::Error::PoolTimedOut));
+        let acquired = tokio::time::timeout(wait, acquire)
+            .await
+            .unwrap_or(Err(sqlx::Error::PoolTimedOut));
         match &acquired {
             Ok(_) => _ = pool.given_out.fetch_add(1, Relaxed),
             Err(_) => pool.refused.increment(),
         }
-        pool.is_stalled.store(pool.given_out.load(Relaxed) == given_before, Relaxed);
+        pool.is_stalled
+            .store(pool.given_out.load(Relaxed) == given_before, Relaxed);
         acquired
     }
 }
@@ -138,13 +151,17 @@ async fn attempt<T>(
     match timeout_millis {
         Some(millis) => {
             connection
-                .execute(AssertSqlSafe(format!("BEGIN; SET LOCAL statement_timeout = {millis}")))
+                .execute(AssertSqlSafe(format!(
+                    "BEGIN; SET LOCAL statement_timeout = {millis}"
+                )))
                 .await?
         }
         None if atomic => connection.execute("BEGIN").await?,
         None => return work(connection).await,
     };
     let result = work(&mut *connection).await;
-    connection.execute(if result.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
+    connection
+        .execute(if result.is_ok() { "COMMIT" } else { "ROLLBACK" })
+        .await?;
     result
 }

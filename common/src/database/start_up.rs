@@ -18,7 +18,8 @@ const COMPLAIN_EVERY: Duration = Duration::from_secs(5);
 impl Database {
     /// Writes nothing if the schema is up to date, so that a service can start on a standby.
     pub(crate) async fn migrate(&self, mut migrator: Migrator) -> Result<(), TaskError> {
-        let no_answer = |_| TaskError::Outage("Postgres stopped answering during the migrations".to_owned());
+        let no_answer =
+            |_| TaskError::Outage("Postgres stopped answering during the migrations".to_owned());
         let mut connection = self.wait_for_connection().await?;
         let look = is_up_to_date(&mut connection, &migrator);
         if !timeout(LOOK_TIMEOUT, look).await.map_err(no_answer)? {
@@ -29,7 +30,9 @@ impl Database {
                 connection.execute("SELECT pg_advisory_lock(1, 1)").await?;
                 migrator.run_direct(None, &mut connection, false).await
             };
-            timeout(MIGRATION_TIMEOUT, apply).await.map_err(no_answer)??;
+            timeout(MIGRATION_TIMEOUT, apply)
+                .await
+                .map_err(no_answer)??;
         }
         let _ = timeout(LOOK_TIMEOUT, connection.close()).await;
         Ok(())
@@ -58,10 +61,17 @@ impl Database {
 
 async fn is_up_to_date(connection: &mut PgConnection, migrator: &Migrator) -> bool {
     // On an empty database this fails, and the migrator then meets any other cause itself.
-    let applied = connection.list_applied_migrations(&migrator.table_name).await.unwrap_or_default();
-    let mut wanted = migrator.iter().filter(|migration| migration.migration_type.is_up_migration());
+    let applied = connection
+        .list_applied_migrations(&migrator.table_name)
+        .await
+        .unwrap_or_default();
+    let mut wanted = migrator
+        .iter()
+        .filter(|migration| migration.migration_type.is_up_migration());
     wanted.all(|wanted| {
-        applied.iter().any(|applied| applied.version == wanted.version && applied.checksum == wanted.checksum)
+        applied
+            .iter()
+            .any(|applied| applied.version == wanted.version && applied.checksum == wanted.checksum)
     })
 }
 

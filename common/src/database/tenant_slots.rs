@@ -25,19 +25,29 @@ pub(super) struct Slot<'s> {
 
 impl TenantSlots {
     pub(super) fn new(per_tenant: usize) -> Self {
-        Self { per_tenant, busy: Mutex::default() }
+        Self {
+            per_tenant,
+            busy: Mutex::default(),
+        }
     }
 
     pub(super) async fn acquire<'s>(&'s self, tenant: &'s Arc<str>) -> Slot<'s> {
         let slots = {
             let mut busy = self.busy.lock();
-            let new = || Busy { slots: Arc::new(Semaphore::new(self.per_tenant)), writes: 0 };
+            let new = || Busy {
+                slots: Arc::new(Semaphore::new(self.per_tenant)),
+                writes: 0,
+            };
             let entry = busy.entry(Arc::clone(tenant)).or_insert_with(new);
             entry.writes += 1;
             Arc::clone(&entry.slots)
         };
         // Made before the wait, so that a waiter that gives up is counted out too.
-        let mut slot = Slot { owner: self, tenant, permit: None };
+        let mut slot = Slot {
+            owner: self,
+            tenant,
+            permit: None,
+        };
         slot.permit = slots.acquire_owned().await.ok();
         slot
     }

@@ -36,11 +36,19 @@ impl Enqueue {
     }
 
     pub(super) fn untyped(name: &str, data: serde_json::Result<Value>) -> Self {
-        Self { name: name.to_owned(), data, key: None, delay: Duration::ZERO }
+        Self {
+            name: name.to_owned(),
+            data,
+            key: None,
+            delay: Duration::ZERO,
+        }
     }
 
     pub fn after(self, delay: Duration) -> Self {
-        Self { delay: self.delay.saturating_add(delay), ..self }
+        Self {
+            delay: self.delay.saturating_add(delay),
+            ..self
+        }
     }
 
     /// Adds a random delay, which spreads a fan-out over time.
@@ -51,12 +59,18 @@ impl Enqueue {
     /// At most one job of this type and key waits at a time: a second gives it its payload. A job
     /// that is running does not count, since it may have read the world as it was before.
     pub fn key(self, key: &str) -> Self {
-        Self { key: Some(full_key(&self.name, key)), ..self }
+        Self {
+            key: Some(full_key(&self.name, key)),
+            ..self
+        }
     }
 
     pub async fn on(self, connection: &mut PgConnection) -> sqlx::Result<()> {
-        let envelope =
-            Envelope { data: self.data.map_err(unfit)?, failures: 0, traceparent: traces::traceparent() };
+        let envelope = Envelope {
+            data: self.data.map_err(unfit)?,
+            failures: 0,
+            traceparent: traces::traceparent(),
+        };
         // Every job has a key, since a job reschedules itself by being added under it again.
         let key = self.key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
         add(connection, &self.name, &key, &envelope, self.delay).await
@@ -70,7 +84,10 @@ pub(super) fn full_key(name: &str, key: &str) -> String {
 /// Whether a job with this key waits. The answer holds until the transaction ends.
 pub(super) async fn is_waiting(db: &mut PgConnection, key: &str) -> sqlx::Result<bool> {
     // The lock that `add_job` takes.
-    sqlx::query("SELECT pg_advisory_xact_lock(hashtext($1))").bind(key).execute(&mut *db).await?;
+    sqlx::query("SELECT pg_advisory_xact_lock(hashtext($1))")
+        .bind(key)
+        .execute(&mut *db)
+        .await?;
     sqlx::query_scalar("SELECT EXISTS (SELECT FROM graphile_worker.jobs WHERE key = $1)")
         .bind(key)
         .fetch_one(db)
@@ -87,7 +104,9 @@ pub(super) async fn add(
     let text = serde_json::to_string(envelope).map_err(unfit)?;
     // The envelope's own fields get room of their own, so that a job that fitted once always does.
     if text.len() > MAX_PAYLOAD_BYTES + 200 && envelope.failures == 0 {
-        return Err(unfit(format!("the payload of the job {name} is over 8 MiB")));
+        return Err(unfit(format!(
+            "the payload of the job {name} is over 8 MiB"
+        )));
     }
     // One that is nested too deeply to be read back would fail every fetch of the queue.
     serde_json::from_str::<Value>(&text).map_err(unfit)?;

@@ -54,7 +54,12 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    pub(crate) fn new(settings: JobSettings, config: &Config, database: &Database, meters: &Meters) -> Self {
+    pub(crate) fn new(
+        settings: JobSettings,
+        config: &Config,
+        database: &Database,
+        meters: &Meters,
+    ) -> Self {
         Self {
             settings,
             config: config.clone(),
@@ -76,15 +81,23 @@ impl Jobs {
         F: Future<Output = JobResult> + Send + 'static,
     {
         let start = move |payload: &Value| Ok(run(state.clone(), J::deserialize(payload)?).boxed());
-        self.handlers.insert(J::NAME, Arc::new(Handler::new::<J>(Box::new(start), &self.meters)));
+        self.handlers.insert(
+            J::NAME,
+            Arc::new(Handler::new::<J>(Box::new(start), &self.meters)),
+        );
     }
 
     /// Queues `job` on a schedule: `default`, unless `gmap.jobs.schedules.<its name>` gives another.
     pub fn schedule<J: Job>(&mut self, job: &J, default: Schedule) -> Result<(), ConfigError> {
         let key = format!("gmap.jobs.schedules.{}", J::NAME);
-        let payload = serde_json::to_value(job).map_err(|error| ConfigError::new(&key, error.to_string()))?;
-        let schedule = self.config.fixed(move |root| Schedule::read(&root.section(&key), &default))?;
-        self.schedules.0.extend(schedule.map(|schedule| (J::NAME, (schedule, payload))));
+        let payload =
+            serde_json::to_value(job).map_err(|error| ConfigError::new(&key, error.to_string()))?;
+        let schedule = self
+            .config
+            .fixed(move |root| Schedule::read(&root.section(&key), &default))?;
+        self.schedules
+            .0
+            .extend(schedule.map(|schedule| (J::NAME, (schedule, payload))));
         Ok(())
     }
 
@@ -98,15 +111,22 @@ impl Jobs {
         let queue = Queue::new(&connections, MIGRATION_TIMEOUT);
         let driver = graphile_worker::Database::new(queue.clone());
         let utils = graphile_worker::WorkerUtils::new(driver, "graphile_worker");
-        utils.migrate().await.map_err(|error| queue.task_error(error))
+        utils
+            .migrate()
+            .await
+            .map_err(|error| queue.task_error(error))
     }
 
     pub(crate) fn start(&self, tasks: &Tasks, works: bool) {
         let jobs = self.clone();
         tasks.spawn("job-counts", move || jobs.clone().keep_counting());
         let backlogs = self.backlogs.clone();
-        self.meters
-            .observe(move |samples| backlogs.get().iter().for_each(|backlog| backlog.observe(samples)));
+        self.meters.observe(move |samples| {
+            backlogs
+                .get()
+                .iter()
+                .for_each(|backlog| backlog.observe(samples))
+        });
         if works {
             let (jobs, ready) = (self.clone(), tasks.ready.clone());
             tasks.spawn_graceful("worker", move |stopping| {
@@ -125,7 +145,10 @@ impl Jobs {
     /// Why this process's worker counts as stalled, if it does.
     pub(crate) fn stall(&self) -> Option<String> {
         let backlogs = self.backlogs.get();
-        let waits = backlogs.iter().filter(|backlog| backlog.known).map(|backlog| backlog.oldest_age_seconds);
+        let waits = backlogs
+            .iter()
+            .filter(|backlog| backlog.known)
+            .map(|backlog| backlog.oldest_age_seconds);
         let longest_wait = Duration::try_from_secs_f64(waits.fold(0.0, f64::max));
         self.progress.stall(longest_wait.unwrap_or_default())
     }

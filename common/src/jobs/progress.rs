@@ -16,7 +16,11 @@ pub(super) struct Progress {
 impl Progress {
     pub(super) fn new(job_timeout: Duration) -> Self {
         let now = Instant::now();
-        Self { job_timeout, last_look: Mutex::new(now), last_run: Mutex::new(now) }
+        Self {
+            job_timeout,
+            last_look: Mutex::new(now),
+            last_run: Mutex::new(now),
+        }
     }
 
     pub(super) fn reached_the_queue(&self) {
@@ -37,8 +41,12 @@ impl Progress {
             ));
         }
         let idle = self.last_run.lock().elapsed().min(longest_wait);
-        (idle > self.job_timeout + PATIENCE)
-            .then(|| format!("jobs are due, but the worker has ended none for {}s", idle.as_secs()))
+        (idle > self.job_timeout + PATIENCE).then(|| {
+            format!(
+                "jobs are due, but the worker has ended none for {}s",
+                idle.as_secs()
+            )
+        })
     }
 }
 
@@ -51,7 +59,12 @@ mod tests {
         let hour = Duration::from_secs(3600);
         let progress = Progress::new(Duration::from_secs(60));
         tokio::time::advance(hour).await;
-        assert!(progress.stall(Duration::ZERO).unwrap().contains("use its queue for 3600s"));
+        assert!(
+            progress
+                .stall(Duration::ZERO)
+                .unwrap()
+                .contains("use its queue for 3600s")
+        );
         progress.reached_the_queue();
         assert_eq!(progress.stall(Duration::from_secs(79)), None);
         assert!(progress.stall(hour).unwrap().contains("jobs are due"));

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use graphile_worker::{
-    BoxFuture, DatabaseDriver, DbExecutor, DbExecutorArg, DbParams, DbRow, DbTransaction, NotificationStream,
-    TransactionDriver,
+    BoxFuture, DatabaseDriver, DbExecutor, DbExecutorArg, DbParams, DbRow, DbTransaction,
+    NotificationStream, TransactionDriver,
 };
 use sqlx::{Executor, PgConnection};
 use tokio::sync::Mutex;
@@ -63,22 +63,27 @@ impl Queue {
 
     /// What `error` means for the task that met it.
     pub(super) fn task_error(&self, error: impl ToString) -> TaskError {
-        self.outage().unwrap_or_else(|| TaskError::Fault(error.to_string()))
+        self.outage()
+            .unwrap_or_else(|| TaskError::Fault(error.to_string()))
     }
 
     pub(super) fn outage(&self) -> Option<TaskError> {
         let cause = self.outage.get()?;
-        Some(TaskError::Outage(format!("the job queue is unavailable: {cause}")))
+        Some(TaskError::Outage(format!(
+            "the job queue is unavailable: {cause}"
+        )))
     }
 
     async fn begin_on_lease(&self) -> QueueResult<Lease> {
         let mut lease = self.bounded(self.connections.lease()).await?;
-        self.bounded(Executor::execute(&mut *lease, "BEGIN")).await?;
+        self.bounded(Executor::execute(&mut *lease, "BEGIN"))
+            .await?;
         Ok(lease)
     }
 
     async fn commit(&self, mut lease: Lease) -> QueueResult<()> {
-        self.bounded(Executor::execute(&mut *lease, "COMMIT")).await?;
+        self.bounded(Executor::execute(&mut *lease, "COMMIT"))
+            .await?;
         lease.release();
         Ok(())
     }
@@ -104,19 +109,19 @@ impl Queue {
 
 impl DbExecutor for Queue {
     fn execute<'a>(&'a self, sql: &'a str, params: DbParams) -> BoxFuture<'a, QueueResult<u64>> {
-        Box::pin(
-            self.run(async move |mut db: &mut PgConnection| {
-                DbExecutorArg::execute(&mut db, sql, params).await
-            }),
-        )
+        Box::pin(self.run(async move |mut db: &mut PgConnection| {
+            DbExecutorArg::execute(&mut db, sql, params).await
+        }))
     }
 
-    fn fetch_all<'a>(&'a self, sql: &'a str, params: DbParams) -> BoxFuture<'a, QueueResult<Vec<DbRow>>> {
-        Box::pin(
-            self.run(async move |mut db: &mut PgConnection| {
-                DbExecutorArg::fetch_all(&mut db, sql, params).await
-            }),
-        )
+    fn fetch_all<'a>(
+        &'a self,
+        sql: &'a str,
+        params: DbParams,
+    ) -> BoxFuture<'a, QueueResult<Vec<DbRow>>> {
+        Box::pin(self.run(async move |mut db: &mut PgConnection| {
+            DbExecutorArg::fetch_all(&mut db, sql, params).await
+        }))
     }
 }
 
@@ -128,7 +133,10 @@ impl DatabaseDriver for Queue {
     fn begin(&self) -> BoxFuture<'_, QueueResult<DbTransaction>> {
         Box::pin(async {
             let lease = Mutex::new(self.begin_on_lease().await?);
-            Ok(DbTransaction::new(Box::new(Transaction { queue: self.clone(), lease })))
+            Ok(DbTransaction::new(Box::new(Transaction {
+                queue: self.clone(),
+                lease,
+            })))
         })
     }
 
@@ -147,14 +155,22 @@ impl DbExecutor for Transaction {
     fn execute<'a>(&'a self, sql: &'a str, params: DbParams) -> BoxFuture<'a, QueueResult<u64>> {
         Box::pin(async move {
             let mut lease = self.lease.lock().await;
-            self.queue.bounded(DbExecutorArg::execute(&mut &mut **lease, sql, params)).await
+            self.queue
+                .bounded(DbExecutorArg::execute(&mut &mut **lease, sql, params))
+                .await
         })
     }
 
-    fn fetch_all<'a>(&'a self, sql: &'a str, params: DbParams) -> BoxFuture<'a, QueueResult<Vec<DbRow>>> {
+    fn fetch_all<'a>(
+        &'a self,
+        sql: &'a str,
+        params: DbParams,
+    ) -> BoxFuture<'a, QueueResult<Vec<DbRow>>> {
         Box::pin(async move {
             let mut lease = self.lease.lock().await;
-            self.queue.bounded(DbExecutorArg::fetch_all(&mut &mut **lease, sql, params)).await
+            self.queue
+                .bounded(DbExecutorArg::fetch_all(&mut &mut **lease, sql, params))
+                .await
         })
     }
 }

@@ -49,7 +49,11 @@ pub(super) struct Handler {
 impl Handler {
     pub(super) fn new<J: Job>(start: Start, meters: &Meters) -> Self {
         let runs = |outcome| {
-            meters.counter("gmap.jobs.runs", "Runs of a job", &[("task", J::NAME), ("outcome", outcome)])
+            meters.counter(
+                "gmap.jobs.runs",
+                "Runs of a job",
+                &[("task", J::NAME), ("outcome", outcome)],
+            )
         };
         Self {
             name: J::NAME,
@@ -79,11 +83,16 @@ impl<J: Job> TaskHandler for Task<J> {
         let runner: &Runner = context.get_ext().ok_or("no runner".to_owned())?;
         let run = Run {
             runner,
-            handler: runner.handlers.get(J::NAME).ok_or("no handler".to_owned())?,
+            handler: runner
+                .handlers
+                .get(J::NAME)
+                .ok_or("no handler".to_owned())?,
             id: *context.job().id(),
             key: context.job().key().as_deref(),
         };
-        run.perform(self.stored).await.map_err(|error| error.to_string())?;
+        run.perform(self.stored)
+            .await
+            .map_err(|error| error.to_string())?;
         runner.progress.ended_a_run();
         Ok::<_, String>(())
     }
@@ -119,7 +128,13 @@ impl Run<'_> {
         let (work, envelope) = match self.open(&stored) {
             Ok(opened) => opened,
             Err(error) => {
-                return self.bury(&stored, &format!("the payload cannot be read: {error}"), None).await;
+                return self
+                    .bury(
+                        &stored,
+                        &format!("the payload cannot be read: {error}"),
+                        None,
+                    )
+                    .await;
             }
         };
         drop(stored);
@@ -149,8 +164,12 @@ impl Run<'_> {
     /// be merged into it, and so be deleted with it.
     async fn release_key(&self) -> QueueResult<()> {
         let release =
-            sqlx::query("UPDATE graphile_worker._private_jobs SET key = NULL WHERE id = $1").bind(self.id);
-        self.runner.queue.run(async |db| release.execute(db).await).await?;
+            sqlx::query("UPDATE graphile_worker._private_jobs SET key = NULL WHERE id = $1")
+                .bind(self.id);
+        self.runner
+            .queue
+            .run(async |db| release.execute(db).await)
+            .await?;
         Ok(())
     }
 
@@ -174,25 +193,44 @@ impl Run<'_> {
             Ok(Err(_)) => Err(anyhow!("it panicked")),
             Err(_) => Err(anyhow!("it took longer than {}", limit.show())),
         };
-        traces::describe(span, || format!("job {}", self.handler.name), None, result.is_err());
+        traces::describe(
+            span,
+            || format!("job {}", self.handler.name),
+            None,
+            result.is_err(),
+        );
         result
     }
 
     async fn fail(&self, mut envelope: Envelope, error: &anyhow::Error) -> QueueResult<()> {
         let settings = &self.runner.settings;
         envelope.failures = envelope.failures.saturating_add(1);
-        if self.handler.durability == Durability::Transient && envelope.failures >= settings.attempts {
+        if self.handler.durability == Durability::Transient
+            && envelope.failures >= settings.attempts
+        {
             let stored = json!({ "data": envelope.data });
-            return self.bury(&stored, &error.to_string(), Some(settings.keep_dead_letters)).await;
+            return self
+                .bury(
+                    &stored,
+                    &error.to_string(),
+                    Some(settings.keep_dead_letters),
+                )
+                .await;
         }
         let wait = settings.backoff.wait_after(envelope.failures);
         self.handler.failed.increment();
-        tracing::warn!("attempt {} failed: {error}; next in {}", envelope.failures, wait.show());
+        tracing::warn!(
+            "attempt {} failed: {error}; next in {}",
+            envelope.failures,
+            wait.show()
+        );
         self.run_again(&envelope, wait).await
     }
 
     async fn run_again(&self, envelope: &Envelope, wait: Duration) -> QueueResult<()> {
-        let key = self.key.map_or_else(|| format!("job-{}", self.id), str::to_owned);
+        let key = self
+            .key
+            .map_or_else(|| format!("job-{}", self.id), str::to_owned);
         let add = async |db: &mut PgConnection| {
             // If a newer job has taken over the key, it stands for this one.
             if enqueue::is_waiting(db, &key).await? {
@@ -204,7 +242,11 @@ impl Run<'_> {
     }
 
     async fn bury(&self, stored: &Value, error: &str, keep: Option<Duration>) -> QueueResult<()> {
-        let error: String = error.chars().filter(|c| *c != '\0').take(MAX_ERROR_CHARS).collect();
+        let error: String = error
+            .chars()
+            .filter(|c| *c != '\0')
+            .take(MAX_ERROR_CHARS)
+            .collect();
         let insert = sqlx::query(
             "INSERT INTO gmap_jobs.dead_letters (job, key, payload, error, expires_at)
              VALUES ($1, $2, $3::json, $4, now() + make_interval(secs => $5))",
@@ -214,9 +256,15 @@ impl Run<'_> {
         .bind(stored.to_string())
         .bind(&error)
         .bind(keep.map(|keep| keep.as_secs_f64()));
-        self.runner.queue.run(async |db| insert.execute(db).await).await?;
+        self.runner
+            .queue
+            .run(async |db| insert.execute(db).await)
+            .await?;
         self.handler.dead.increment();
-        tracing::error!("the job {} is now a dead letter: {error:?}", self.handler.name);
+        tracing::error!(
+            "the job {} is now a dead letter: {error:?}",
+            self.handler.name
+        );
         Ok(())
     }
 }

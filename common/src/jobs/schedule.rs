@@ -15,7 +15,10 @@ pub enum Schedule {
     /// Five fields, or Spring's six with seconds of 0. Times are UTC.
     Cron(String),
     /// `initial_delay` counts from when a worker first sees the schedule, not from each restart.
-    FixedRate { rate: Duration, initial_delay: Duration },
+    FixedRate {
+        rate: Duration,
+        initial_delay: Duration,
+    },
 }
 
 impl Schedule {
@@ -27,15 +30,24 @@ impl Schedule {
     pub(super) fn read(section: &Section<'_>, default: &Self) -> Result<Option<Self>, ConfigError> {
         let (cron, rate, initial_delay) = match default {
             Self::Cron(expression) => (expression.as_str(), Duration::ZERO, Duration::ZERO),
-            Self::FixedRate { rate, initial_delay } => ("", *rate, *initial_delay),
+            Self::FixedRate {
+                rate,
+                initial_delay,
+            } => ("", *rate, *initial_delay),
         };
-        let cron = section.get("cron", if section.has("fixedRate") { "" } else { cron }.to_owned())?;
+        let cron = section.get(
+            "cron",
+            if section.has("fixedRate") { "" } else { cron }.to_owned(),
+        )?;
         let rate = section.within("fixedRate", rate, Duration::from_secs(1)..=MAX_DURATION)?;
         let initial_delay = section.get("initialDelay", initial_delay)?;
         match cron.as_str() {
             "-" => Ok(None),
             "" if rate.is_zero() => Err(section.error("", "needs cron or fixedRate")),
-            "" => Ok(Some(Self::FixedRate { rate, initial_delay })),
+            "" => Ok(Some(Self::FixedRate {
+                rate,
+                initial_delay,
+            })),
             _ if section.has("fixedRate") => {
                 Err(section.error("fixedRate", "cannot be set together with cron"))
             }
@@ -54,11 +66,19 @@ impl Schedule {
 
     /// Whether `next_run` is later than this schedule could have made it, unless the clock went
     /// back. A cron schedule may be one tick ahead, so that a small step back repeats no tick.
-    pub(super) fn is_too_far_off(&self, next_run: DateTime<Utc>, now: DateTime<Utc>, has_run: bool) -> bool {
+    pub(super) fn is_too_far_off(
+        &self,
+        next_run: DateTime<Utc>,
+        now: DateTime<Utc>,
+        has_run: bool,
+    ) -> bool {
         let latest = match self {
             Self::Cron(_) => self.next(now, now).and_then(|next| self.next(next, next)),
             Self::FixedRate { rate, .. } if has_run => Some(now + *rate),
-            Self::FixedRate { rate, initial_delay } => Some(now + *rate.max(initial_delay)),
+            Self::FixedRate {
+                rate,
+                initial_delay,
+            } => Some(now + *rate.max(initial_delay)),
         };
         latest.is_some_and(|latest| next_run > latest)
     }
@@ -66,11 +86,16 @@ impl Schedule {
     /// The tick after the one that was `due`. Ticks missed while no worker ran are not made up for.
     pub(super) fn next(&self, due: DateTime<Utc>, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
         match self {
-            Self::Cron(expression) => {
-                parse(expression).ok()?.find_next_occurrence(&whole_seconds(now)?, false).ok()
-            }
+            Self::Cron(expression) => parse(expression)
+                .ok()?
+                .find_next_occurrence(&whole_seconds(now)?, false)
+                .ok(),
             Self::FixedRate { rate, .. } => {
-                let missed = (now - due).to_std().unwrap_or_default().div_duration_f64(*rate).floor();
+                let missed = (now - due)
+                    .to_std()
+                    .unwrap_or_default()
+                    .div_duration_f64(*rate)
+                    .floor();
                 Some(due + rate.mul_f64(missed + 1.0))
             }
         }
@@ -81,8 +106,16 @@ impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cron(expression) => write!(f, "cron {expression}"),
-            Self::FixedRate { rate, initial_delay } => {
-                write!(f, "every {}, first after {}", rate.show(), initial_delay.show())
+            Self::FixedRate {
+                rate,
+                initial_delay,
+            } => {
+                write!(
+                    f,
+                    "every {}, first after {}",
+                    rate.show(),
+                    initial_delay.show()
+                )
             }
         }
     }
@@ -133,7 +166,11 @@ mod tests {
             ("0 0 0 13 * FRI", "2030-09-13T00:00:00Z"),
             ("0 0 13 * FRI", "2030-01-04T00:00:00Z"),
         ] {
-            assert_eq!(Schedule::cron(expression).next(now, now), Some(at(next)), "{expression}");
+            assert_eq!(
+                Schedule::cron(expression).next(now, now),
+                Some(at(next)),
+                "{expression}"
+            );
         }
         assert!(parse("*/10 * * * * *").unwrap_err().contains("must be 0"));
         assert!(parse("0 0 30 2 *").unwrap_err().contains("never"));
@@ -150,9 +187,14 @@ mod tests {
 
     #[test]
     fn a_fixed_rate_neither_drifts_nor_catches_up() {
-        let schedule =
-            Schedule::FixedRate { rate: Duration::from_secs(60), initial_delay: Duration::from_secs(5) };
-        assert_eq!(schedule.first(at("2030-01-01T00:00:00Z")), Some(at("2030-01-01T00:00:05Z")));
+        let schedule = Schedule::FixedRate {
+            rate: Duration::from_secs(60),
+            initial_delay: Duration::from_secs(5),
+        };
+        assert_eq!(
+            schedule.first(at("2030-01-01T00:00:00Z")),
+            Some(at("2030-01-01T00:00:05Z"))
+        );
         assert_eq!(
             schedule.next(at("2030-01-01T00:00:05Z"), at("2030-01-01T00:10:06Z")),
             Some(at("2030-01-01T00:11:05Z"))

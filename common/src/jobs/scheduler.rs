@@ -31,7 +31,9 @@ impl Schedules {
     }
 
     pub(super) async fn store(&self, db: &mut PgConnection) -> sqlx::Result<()> {
-        let now = sqlx::query_scalar("SELECT now()").fetch_one(&mut *db).await?;
+        let now = sqlx::query_scalar("SELECT now()")
+            .fetch_one(&mut *db)
+            .await?;
         for (name, (schedule, _)) in &self.0 {
             sqlx::query(
                 "INSERT INTO gmap_jobs.schedules AS stored (job, schedule, next_run)
@@ -50,9 +52,13 @@ impl Schedules {
 
     pub(super) async fn fire_due(&self, queue: &Queue) -> QueueResult<()> {
         for stored in queue.run(async |db| self.read(db).await).await? {
-            let Some((schedule, payload)) = self.0.get(stored.job.as_str()) else { continue };
+            let Some((schedule, payload)) = self.0.get(stored.job.as_str()) else {
+                continue;
+            };
             if stored.next_run <= stored.now {
-                queue.transaction(async |db| fire(db, &stored, schedule, payload).await).await?;
+                queue
+                    .transaction(async |db| fire(db, &stored, schedule, payload).await)
+                    .await?;
             } else if stored.schedule == schedule.to_string()
                 && schedule.is_too_far_off(stored.next_run, stored.now, stored.has_run)
             {
@@ -61,7 +67,9 @@ impl Schedules {
                     stored.job
                 );
                 let next = schedule.next(stored.now, stored.now);
-                queue.run(async |db| move_on(db, &stored, next).await).await?;
+                queue
+                    .run(async |db| move_on(db, &stored, next).await)
+                    .await?;
             }
         }
         Ok(())
@@ -96,14 +104,26 @@ async fn fire(
     if enqueue::is_waiting(db, &enqueue::full_key(&stored.job, KEY)).await? {
         return Ok(());
     }
-    Enqueue::untyped(&stored.job, Ok(payload.clone())).key(KEY).on(db).await
+    Enqueue::untyped(&stored.job, Ok(payload.clone()))
+        .key(KEY)
+        .on(db)
+        .await
 }
 
 /// It is false if another worker was first.
-async fn move_on(db: &mut PgConnection, stored: &Stored, next: Option<DateTime<Utc>>) -> sqlx::Result<bool> {
+async fn move_on(
+    db: &mut PgConnection,
+    stored: &Stored,
+    next: Option<DateTime<Utc>>,
+) -> sqlx::Result<bool> {
     let update = sqlx::query(
         "UPDATE gmap_jobs.schedules SET next_run = coalesce($3, 'infinity') WHERE job = $1 AND next_run = $2",
     );
-    let done = update.bind(&stored.job).bind(stored.next_run).bind(next).execute(db).await?;
+    let done = update
+        .bind(&stored.job)
+        .bind(stored.next_run)
+        .bind(next)
+        .execute(db)
+        .await?;
     Ok(done.rows_affected() > 0)
 }

@@ -26,7 +26,8 @@ impl JobSettings {
             concurrency: section.within("concurrency", 4, 1..=256)?,
             attempts: section.within("attempts", 3, 1..=1000)?,
             backoff,
-            keep_dead_letters: section.get("keepDeadLetters", Duration::from_secs(7 * 24 * 3600))?,
+            keep_dead_letters: section
+                .get("keepDeadLetters", Duration::from_secs(7 * 24 * 3600))?,
         })
     }
 }

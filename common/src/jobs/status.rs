@@ -60,15 +60,30 @@ struct DeadLetter {
 impl Backlog {
     pub(super) fn observe(&self, samples: &mut Samples) {
         let tags = [("task", self.job.as_str())];
-        samples.gauge("gmap.jobs.depth", "Jobs in the queue", &tags, self.depth as f64);
-        samples.gauge("gmap.jobs.due", "Jobs whose time has come", &tags, self.due as f64);
+        samples.gauge(
+            "gmap.jobs.depth",
+            "Jobs in the queue",
+            &tags,
+            self.depth as f64,
+        );
+        samples.gauge(
+            "gmap.jobs.due",
+            "Jobs whose time has come",
+            &tags,
+            self.due as f64,
+        );
         samples.gauge(
             "gmap.jobs.oldest.age.seconds",
             "How long the oldest due job has waited",
             &tags,
             self.oldest_age_seconds,
         );
-        samples.gauge("gmap.jobs.dead.letters", "Jobs that were given up", &tags, self.dead_letters as f64);
+        samples.gauge(
+            "gmap.jobs.dead.letters",
+            "Jobs that were given up",
+            &tags,
+            self.dead_letters as f64,
+        );
     }
 }
 
@@ -98,7 +113,10 @@ impl Jobs {
             FROM unnest($1::text[]) AS job FULL JOIN queued USING (job) FULL JOIN dead USING (job)
             ORDER BY known DESC, job LIMIT 200";
         let names: Vec<_> = self.handlers.keys().copied().collect();
-        self.database.jobs().run(async |db| sqlx::query_as(COUNTS).bind(&names).fetch_all(db).await).await
+        self.database
+            .jobs()
+            .run(async |db| sqlx::query_as(COUNTS).bind(&names).fetch_all(db).await)
+            .await
     }
 
     pub(crate) async fn status(&self) -> Result<Status, DbError> {
@@ -114,7 +132,9 @@ impl Jobs {
             schedules: share
                 .run(async |db| sqlx::query_as(SCHEDULES).bind(&names).fetch_all(db).await)
                 .await?,
-            dead_letters: share.run(async |db| sqlx::query_as(DEAD_LETTERS).fetch_all(db).await).await?,
+            dead_letters: share
+                .run(async |db| sqlx::query_as(DEAD_LETTERS).fetch_all(db).await)
+                .await?,
         })
     }
 
@@ -128,7 +148,8 @@ impl Jobs {
     }
 
     pub(crate) async fn discard_dead_letter(&self, id: i64) -> Result<bool, DbError> {
-        self.changes_a_row("DELETE FROM gmap_jobs.dead_letters WHERE id = $1", id).await
+        self.changes_a_row("DELETE FROM gmap_jobs.dead_letters WHERE id = $1", id)
+            .await
     }
 
     async fn changes_a_row(&self, statement: &'static str, id: i64) -> Result<bool, DbError> {

@@ -22,7 +22,10 @@ const REPLACED_JOBS: &str = "DELETE FROM graphile_worker._private_jobs
 
 /// No run lasts `longest_lock`, so an older lock belongs to a fetch whose answer was lost.
 pub(super) async fn tidy(db: &mut PgConnection, longest_lock: Duration) -> sqlx::Result<()> {
-    for statement in AFTER_A_CLOCK_CHANGE.into_iter().chain([EXPIRED_LETTERS, REPLACED_JOBS]) {
+    for statement in AFTER_A_CLOCK_CHANGE
+        .into_iter()
+        .chain([EXPIRED_LETTERS, REPLACED_JOBS])
+    {
         sqlx::query(statement).execute(&mut *db).await?;
     }
     sqlx::query(

@@ -32,7 +32,9 @@ pub(super) async fn work(
     let fetch_ahead = LocalQueueConfig::default()
         .with_size(runner.settings.concurrency * 4)
         .with_ttl(FETCHED_AHEAD_FOR)
-        .with_refetch_delay(RefetchDelayConfig::default().with_duration(Duration::from_millis(200)));
+        .with_refetch_delay(
+            RefetchDelayConfig::default().with_duration(Duration::from_millis(200)),
+        );
     let options = options(&runner)
         .local_queue(fetch_ahead)
         .heartbeat_interval(Duration::from_secs(1))
@@ -42,7 +44,9 @@ pub(super) async fn work(
         .shutdown_signal(retiring.clone().cancelled_owned())
         .shutdown_grace_period(GRACE_FOR_RUNNING_JOBS)
         .shutdown_interrupted_job_retry_delay(Duration::ZERO);
-    let Some(worker) = stopping.run_until_cancelled(options.init()).await else { return Ok(()) };
+    let Some(worker) = stopping.run_until_cancelled(options.init()).await else {
+        return Ok(());
+    };
     let worker = worker.map_err(|error| queue.task_error(error))?;
 
     let housekeeping = async {
@@ -88,7 +92,10 @@ fn options(runner: &Runner) -> WorkerOptions {
         .poll_interval(POLL)
         .listen_os_shutdown_signals(false)
         .add_extension(runner.clone());
-    runner.handlers.values().fold(options, |options, handler| (handler.define)(options))
+    runner
+        .handlers
+        .values()
+        .fold(options, |options, handler| (handler.define)(options))
 }
 
 /// Runs each queued job now, whatever its delay, and then those that they queue, for `rounds`
@@ -102,7 +109,12 @@ pub(super) async fn run_inline(runner: Runner, rounds: usize) -> anyhow::Result<
             "SELECT graphile_worker.reschedule_jobs(array_agg(id), run_at => now()) FROM graphile_worker.jobs
              WHERE task_identifier = ANY($1) AND locked_at IS NULL HAVING count(*) > 0",
         );
-        if runner.queue.run(async |db| make_due.bind(&names).fetch_all(db).await).await?.is_empty() {
+        if runner
+            .queue
+            .run(async |db| make_due.bind(&names).fetch_all(db).await)
+            .await?
+            .is_empty()
+        {
             break;
         }
         worker.run_once().await?;

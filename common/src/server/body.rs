@@ -23,10 +23,16 @@ pub(super) async fn buffer(server: &Server, request: Request) -> ApiResult<Reque
     if head.headers.contains_key(header::EXPECT) && body.size_hint().lower() > MAX_BYTES as u64 {
         return Err(too_large());
     }
-    let too_slow =
-        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "request-timeout", "body: it did not arrive in time");
-    let bytes =
-        tokio::time::timeout(server.settings.slow_client_timeout, read(body)).await.map_err(too_slow)??;
+    let too_slow = |_| {
+        ApiError::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "request-timeout",
+            "body: it did not arrive in time",
+        )
+    };
+    let bytes = tokio::time::timeout(server.settings.slow_client_timeout, read(body))
+        .await
+        .map_err(too_slow)??;
     if let Some(account) = head.extensions.get::<Arc<Account>>() {
         account.note_arrival();
     }
@@ -39,16 +45,27 @@ async fn read(mut body: Body) -> ApiResult<Vec<u8>> {
     while length <= MAX_DISCARDED_BYTES
         && let Some(frame) = body.frame().await
     {
-        let frame = frame.map_err(|_| ApiError::invalid("body: it was cut short or is badly framed"))?;
-        let Some(data) = frame.data_ref() else { continue };
+        let frame =
+            frame.map_err(|_| ApiError::invalid("body: it was cut short or is badly framed"))?;
+        let Some(data) = frame.data_ref() else {
+            continue;
+        };
         length += data.len();
         if length <= MAX_BYTES {
             bytes.extend_from_slice(data);
         }
     }
-    if length > MAX_BYTES { Err(too_large()) } else { Ok(bytes) }
+    if length > MAX_BYTES {
+        Err(too_large())
+    } else {
+        Ok(bytes)
+    }
 }
 
 fn too_large() -> ApiError {
-    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body-too-large", "body: must be at most 1 MiB")
+    ApiError::new(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        "body-too-large",
+        "body: must be at most 1 MiB",
+    )
 }

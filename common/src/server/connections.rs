@@ -39,7 +39,11 @@ pub fn allow_many_sockets() {
 
 pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     allow_many_sockets();
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(4096)
@@ -64,7 +68,9 @@ pub(crate) async fn serve(
                 continue;
             }
         };
-        let Ok(slot) = Arc::clone(&slots).try_acquire_owned() else { continue };
+        let Ok(slot) = Arc::clone(&slots).try_acquire_owned() else {
+            continue;
+        };
         let connection = Connection {
             peer,
             router: router.clone(),
@@ -92,7 +98,12 @@ impl Connection {
         let _ = stream.set_nodelay(true);
         // Boxed, so that its memory is free again while a refused client lingers.
         let conversation = Box::pin(self.converse(&mut stream));
-        let refusal = match self.account.overdrawn.run_until_cancelled(conversation).await {
+        let refusal = match self
+            .account
+            .overdrawn
+            .run_until_cancelled(conversation)
+            .await
+        {
             None => out_of_memory(),
             // hyper has answered a head that is too large or not HTTP.
             Some(Err(error)) if error.is_parse() => String::new(),
@@ -105,7 +116,10 @@ impl Connection {
     /// When the client hangs up, hyper drops the handler's future, which ends its retries and queries.
     async fn converse(&self, stream: &mut TcpStream) -> hyper::Result<()> {
         let (reader, writer) = stream.split();
-        let reader = Charged { reader, account: Arc::clone(&self.account) };
+        let reader = Charged {
+            reader,
+            account: Arc::clone(&self.account),
+        };
         let mut writer = TimeoutWriter::new(writer);
         writer.set_timeout(Some(self.patience));
         let stream = TokioIo::new(Box::pin(tokio::io::join(reader, writer)));
@@ -121,12 +135,16 @@ impl Connection {
             self.account.settle();
             if has_large_head {
                 // hyper would keep the buffer that the head took, outside the budget.
-                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
             Ok::<_, Infallible>(response)
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(self.patience).max_header_size(MAX_HEAD_BYTES);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(self.patience)
+            .max_header_size(MAX_HEAD_BYTES);
         http.max_buf_size(2 * MAX_HEAD_BYTES);
         let mut connection = pin!(http.serve_connection(stream, service));
         match self.stopping.run_until_cancelled(connection.as_mut()).await {

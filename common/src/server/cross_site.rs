@@ -27,12 +27,23 @@ pub(super) fn refuse(request: &Request, allowed_hosts: &[String]) -> ApiResult<(
         return forbidden("Origin: a page on another site may not change anything");
     }
     // Another site can point its own name at this address, and then counts as the same origin.
-    let name = host.parse::<Authority>().map(|host| host.host().to_lowercase()).unwrap_or_default();
+    let name = host
+        .parse::<Authority>()
+        .map(|host| host.host().to_lowercase())
+        .unwrap_or_default();
     let is_local = !name.contains('.')
         || name.parse::<IpAddr>().is_ok()
-        || [".localhost", ".local"].iter().any(|suffix| name.ends_with(suffix));
-    if is_local || allowed_hosts.iter().any(|allowed| allowed == "*" || allowed.eq_ignore_ascii_case(&name)) {
+        || [".localhost", ".local"]
+            .iter()
+            .any(|suffix| name.ends_with(suffix));
+    if is_local
+        || allowed_hosts
+            .iter()
+            .any(|allowed| allowed == "*" || allowed.eq_ignore_ascii_case(&name))
+    {
         return Ok(());
     }
-    forbidden("Host: to change things from a browser under this name, add it to gmap.server.allowedHosts")
+    forbidden(
+        "Host: to change things from a browser under this name, add it to gmap.server.allowedHosts",
+    )
 }

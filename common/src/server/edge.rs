@@ -20,8 +20,10 @@ use crate::{ApiError, ApiResult};
 const MAX_REQUEST_ID: usize = 200;
 
 pub(super) async fn handle(State(server): State<Server>, request: Request, next: Next) -> Response {
-    let (method, matched): (Method, Option<MatchedPath>) =
-        (request.method().clone(), request.extensions().get().cloned());
+    let (method, matched): (Method, Option<MatchedPath>) = (
+        request.method().clone(),
+        request.extensions().get().cloned(),
+    );
     let pattern = server.pattern(matched.as_ref());
     let mut call = server.calls.begin(&method, pattern);
 
@@ -35,7 +37,11 @@ pub(super) async fn handle(State(server): State<Server>, request: Request, next:
     );
     let trace = traces::join(&span, header(&request, "traceparent"));
     let ours = || Deadline::after(server.settings.deadline);
-    let context = Context { request_id: Arc::clone(&request_id), trace, deadline: ours() };
+    let context = Context {
+        request_id: Arc::clone(&request_id),
+        trace,
+        deadline: ours(),
+    };
 
     let answer = async {
         let handled = async {
@@ -43,35 +49,61 @@ pub(super) async fn handle(State(server): State<Server>, request: Request, next:
             cross_site::refuse(&request, &server.settings.allowed_hosts)?;
             // From now: if a slow body used the deadline up, a breaker would blame the dependency.
             let deadline = shortened(ours(), &request)?;
-            Ok(Context { deadline, ..context.clone() }.scope(next.run(request)).await)
+            Ok(Context {
+                deadline,
+                ..context.clone()
+            }
+            .scope(next.run(request))
+            .await)
         };
         let handled = AssertUnwindSafe(handled).catch_unwind().await;
-        handled.unwrap_or_else(|_| Err(ApiError::internal("the handler panicked"))).into_response()
+        handled
+            .unwrap_or_else(|_| Err(ApiError::internal("the handler panicked")))
+            .into_response()
     };
     let mut response = context.clone().scope(answer.instrument(span.clone())).await;
 
     let status = response.status();
     call.status = Some(status.as_u16());
-    traces::describe(&span, || format!("{method} {pattern}"), call.status, status.is_server_error());
+    traces::describe(
+        &span,
+        || format!("{method} {pattern}"),
+        call.status,
+        status.is_server_error(),
+    );
     let headers = response.headers_mut();
-    headers.extend(HeaderValue::from_str(&request_id).ok().map(|id| (REQUEST_ID, id)));
+    headers.extend(
+        HeaderValue::from_str(&request_id)
+            .ok()
+            .map(|id| (REQUEST_ID, id)),
+    );
     headers.insert(header::X_FRAME_OPTIONS, HeaderValue::from_static("DENY"));
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    headers.insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
     response
 }
 
 pub(super) fn header<'r>(request: &'r Request, name: &str) -> Option<&'r str> {
-    request.headers().get(name).map(|value| value.to_str().unwrap_or("?"))
+    request
+        .headers()
+        .get(name)
+        .map(|value| value.to_str().unwrap_or("?"))
 }
 
 /// The caller's id if it is fit for a log, else a new one.
 fn request_id(request: &Request) -> Arc<str> {
-    let theirs = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok());
+    let theirs = request
+        .headers()
+        .get(REQUEST_ID)
+        .and_then(|id| id.to_str().ok());
     match theirs.filter(|id| (1..=MAX_REQUEST_ID).contains(&id.len()) && !id.contains('\t')) {
         Some(id) => id.into(),
-        None => {
-            uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid().to_string().into()
-        }
+        None => uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes())
+            .into_uuid()
+            .to_string()
+            .into(),
     }
 }
 
@@ -80,8 +112,17 @@ fn shortened(ours: Deadline, request: &Request) -> ApiResult<Deadline> {
         return Ok(ours);
     };
     if !text.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Err(ApiError::invalid("X-Timeout-Ms: must be a whole number of milliseconds"));
+        return Err(ApiError::invalid(
+            "X-Timeout-Ms: must be a whole number of milliseconds",
+        ));
     }
     let asked = text.parse().map_or(Duration::MAX, Duration::from_millis);
-    Ok(if asked < ours.budget { Deadline { is_callers: true, ..Deadline::after(asked) } } else { ours })
+    Ok(if asked < ours.budget {
+        Deadline {
+            is_callers: true,
+            ..Deadline::after(asked)
+        }
+    } else {
+        ours
+    })
 }

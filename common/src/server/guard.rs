@@ -14,7 +14,11 @@ use crate::{ApiError, ApiResult};
 
 pub(super) async fn admit(State(server): State<Server>, request: Request, next: Next) -> Response {
     let (began, method) = (Instant::now(), request.method().clone());
-    let uri = request.extensions().get::<OriginalUri>().map_or(request.uri(), |original| original).clone();
+    let uri = request
+        .extensions()
+        .get::<OriginalUri>()
+        .map_or(request.uri(), |original| original)
+        .clone();
     let response = guarded(&server, request, next).await.into_response();
     let (status, millis) = (response.status().as_u16(), began.elapsed().as_millis());
     tracing::info!(target: "access", "{method} {:.500} answered {status} in {millis}ms", uri.path());
@@ -27,13 +31,22 @@ async fn guarded(server: &Server, request: Request, next: Next) -> ApiResult<Res
     let deadline = deadline.ok_or_else(ApiError::deadline_exceeded)?;
     let _in_flight = server.shedder.admit(server, &request)?;
     let work = async |request| {
-        let injected =
-            |error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "fault-injected", format!("{error}"));
+        let injected = |error| {
+            ApiError::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "fault-injected",
+                format!("{error}"),
+            )
+        };
         server.fault.apply().await.map_err(injected)?;
         server.large_answers.hold(next.run(request).await).await
     };
-    let admitted = server.throttle.admit(server, request, |request| timeout_at(deadline.at, work(request)));
-    admitted.await?.unwrap_or_else(|_| Err(ApiError::deadline_exceeded()))
+    let admitted = server.throttle.admit(server, request, |request| {
+        timeout_at(deadline.at, work(request))
+    });
+    admitted
+        .await?
+        .unwrap_or_else(|_| Err(ApiError::deadline_exceeded()))
 }
 
 impl Server {
@@ -45,6 +58,10 @@ impl Server {
                 Duration::from_secs(1),
             )
         };
-        self.tasks.ready.is_cancelled().then_some(()).ok_or_else(starting)
+        self.tasks
+            .ready
+            .is_cancelled()
+            .then_some(())
+            .ok_or_else(starting)
     }
 }

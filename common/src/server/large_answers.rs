@@ -33,7 +33,12 @@ impl LargeAnswers {
     }
 
     pub(super) async fn hold(&self, response: Response) -> ApiResult<Response> {
-        let Some(size) = response.body().size_hint().exact().filter(|size| *size > LARGE_BYTES) else {
+        let Some(size) = response
+            .body()
+            .size_hint()
+            .exact()
+            .filter(|size| *size > LARGE_BYTES)
+        else {
             return Ok(response);
         };
         let room = Arc::clone(&self.0)
@@ -46,7 +51,12 @@ impl LargeAnswers {
                 )
             })?;
         let (head, body) = response.into_parts();
-        let bytes = axum::body::to_bytes(body, usize::MAX).await.map_err(ApiError::internal)?;
-        Ok(Response::from_parts(head, Bytes::from_owner(Held { bytes, _room: room }).into()))
+        let bytes = axum::body::to_bytes(body, usize::MAX)
+            .await
+            .map_err(ApiError::internal)?;
+        Ok(Response::from_parts(
+            head,
+            Bytes::from_owner(Held { bytes, _room: room }).into(),
+        ))
     }
 }

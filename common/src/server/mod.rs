@@ -104,21 +104,30 @@ impl Server {
             let detail = format!("this path does not take {method}; see the Allow header");
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method-not-allowed", detail)
         };
-        let no_route = format!("there is no such route; they are listed at {prefix}/swagger-ui.html");
-        let router = router.route("/", to_swagger).merge(openapi::routes(api, prefix));
+        let no_route =
+            format!("there is no such route; they are listed at {prefix}/swagger-ui.html");
         let router = router
-            .fallback(move || std::future::ready(ApiError::not_found("no-such-route", no_route.clone())));
+            .route("/", to_swagger)
+            .merge(openapi::routes(api, prefix));
+        let router = router.fallback(move || {
+            std::future::ready(ApiError::not_found("no-such-route", no_route.clone()))
+        });
         self.edge(router.method_not_allowed_fallback(wrong_method))
     }
 
     /// The pattern that `request` matched, without the context path, such as `/bid/{id}`.
     pub(crate) fn pattern<'r>(&self, matched: Option<&'r MatchedPath>) -> &'r str {
-        let Some(path) = matched.map(MatchedPath::as_str) else { return "UNKNOWN" };
-        path.strip_prefix(&self.settings.context_path).filter(|rest| rest.starts_with('/')).unwrap_or(path)
+        let Some(path) = matched.map(MatchedPath::as_str) else {
+            return "UNKNOWN";
+        };
+        path.strip_prefix(&self.settings.context_path)
+            .filter(|rest| rest.starts_with('/'))
+            .unwrap_or(path)
     }
 
     pub(crate) fn is_route(&self, request: &Request, route: &Route) -> bool {
-        request.method() == route.method && self.pattern(request.extensions().get()) == route.pattern
+        request.method() == route.method
+            && self.pattern(request.extensions().get()) == route.pattern
     }
 }
 
@@ -133,9 +142,10 @@ impl Property for Route {
     fn parse(text: &str) -> Result<Self, String> {
         let (method, pattern) = text.split_once(' ').unwrap_or_default();
         match (method.to_uppercase().parse(), pattern.trim()) {
-            (Ok(method), pattern) if pattern.starts_with('/') => {
-                Ok(Self { method, pattern: pattern.to_owned() })
-            }
+            (Ok(method), pattern) if pattern.starts_with('/') => Ok(Self {
+                method,
+                pattern: pattern.to_owned(),
+            }),
             _ => Err("a method and a route, such as `GET /tenant/{tenantId}`".to_owned()),
         }
     }

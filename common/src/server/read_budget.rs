@@ -100,11 +100,23 @@ impl Account {
 
     fn charge(&self, request: &mut Charges) {
         let cost = OVERHEAD_BYTES + request.bytes_read.min(self.budget.largest_request);
-        let paid = request.held.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let paid = request
+            .held
+            .as_ref()
+            .map_or(0, OwnedSemaphorePermit::num_permits);
         let budget = &self.budget.bytes;
-        let reserve = if request.bytes_read > FREE_BYTES { KEPT_FOR_SMALL_BYTES } else { 0 };
-        let payment = Arc::clone(budget).try_acquire_many_owned((cost - paid) as u32).ok();
-        match (payment.filter(|_| budget.available_permits() >= reserve), &mut request.held) {
+        let reserve = if request.bytes_read > FREE_BYTES {
+            KEPT_FOR_SMALL_BYTES
+        } else {
+            0
+        };
+        let payment = Arc::clone(budget)
+            .try_acquire_many_owned((cost - paid) as u32)
+            .ok();
+        match (
+            payment.filter(|_| budget.available_permits() >= reserve),
+            &mut request.held,
+        ) {
             (Some(payment), Some(held)) => held.merge(payment),
             (Some(payment), None) => request.held = Some(payment),
             (None, _) => {
@@ -132,7 +144,10 @@ impl<R: AsyncRead + Unpin> AsyncRead for Charged<R> {
         }
         let room = buffer.remaining().min(MAX_READ_BYTES);
         let mut part = ReadBuf::new(buffer.initialize_unfilled_to(room));
-        if Pin::new(&mut self.reader).poll_read(context, &mut part)?.is_pending() {
+        if Pin::new(&mut self.reader)
+            .poll_read(context, &mut part)?
+            .is_pending()
+        {
             self.account.note_wait();
             return Poll::Pending;
         }

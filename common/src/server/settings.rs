@@ -22,9 +22,17 @@ impl ServerSettings {
         let ours = root.section("gmap.server");
         Ok(Self {
             address: SocketAddr::new(host, root.get("server.port", 8080)?),
-            context_path: root.get_with("server.servlet.context-path", String::new(), context_path)?,
+            context_path: root.get_with(
+                "server.servlet.context-path",
+                String::new(),
+                context_path,
+            )?,
             deadline: ours.within("deadline", Duration::from_secs(30), TIMEOUTS)?,
-            slow_client_timeout: ours.within("slowClientTimeout", Duration::from_secs(15), TIMEOUTS)?,
+            slow_client_timeout: ours.within(
+                "slowClientTimeout",
+                Duration::from_secs(15),
+                TIMEOUTS,
+            )?,
             max_connections: ours.within("maxConnections", 10_000, 1..=1_000_000)?,
             allowed_hosts: ours.list("allowedHosts", Vec::new())?,
         })
@@ -35,9 +43,14 @@ fn context_path(text: &str) -> Result<String, String> {
     let path = text.trim_end_matches('/');
     let is_plain = |step: &str| {
         !step.trim_matches('.').is_empty()
-            && step.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            && step
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
-    let valid = path.is_empty() || path.strip_prefix('/').is_some_and(|steps| steps.split('/').all(is_plain));
+    let valid = path.is_empty()
+        || path
+            .strip_prefix('/')
+            .is_some_and(|steps| steps.split('/').all(is_plain));
     if valid {
         Ok(path.to_owned())
     } else {

@@ -11,7 +11,9 @@ use tokio::time::Instant;
 
 use super::{Meters, Reading, Timer};
 
-const BUCKETS: [f64; 12] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
+const BUCKETS: [f64; 12] = [
+    0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0,
+];
 
 /// Inbound calls, or the outbound calls to one dependency. Routes are patterns, so they are few.
 #[derive(Clone)]
@@ -66,13 +68,17 @@ pub(crate) struct Call<'c> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.calls.record(self.method, self.uri, self.status, self.began.elapsed());
+        self.calls
+            .record(self.method, self.uri, self.status, self.began.elapsed());
     }
 }
 
 impl Calls {
     pub(crate) fn new(meters: &Meters, meter: &'static str, dependency: Option<&str>) -> Self {
-        let calls = Self { started: Instant::now(), routes: Arc::default() };
+        let calls = Self {
+            started: Instant::now(),
+            routes: Arc::default(),
+        };
         let (observed, dependency) = (calls.clone(), dependency.map(str::to_owned));
         meters.observe(move |samples| {
             let minute = observed.started.elapsed().as_secs() / 60;
@@ -82,7 +88,12 @@ impl Calls {
                         let status = status.map_or("NONE".to_owned(), |status| status.to_string());
                         let mut tags = vec![("method", *method), ("uri", uri), ("status", &status)];
                         tags.extend(dependency.as_deref().map(|name| ("client_name", name)));
-                        samples.push(meter, "HTTP calls", &tags, Reading::Timer(totals.timer(minute)));
+                        samples.push(
+                            meter,
+                            "HTTP calls",
+                            &tags,
+                            Reading::Timer(totals.timer(minute)),
+                        );
                     }
                 }
             }
@@ -91,12 +102,21 @@ impl Calls {
     }
 
     pub(crate) fn begin<'c>(&'c self, method: &'c Method, uri: &'c str) -> Call<'c> {
-        Call { calls: self, method, uri, began: Instant::now(), status: None }
+        Call {
+            calls: self,
+            method,
+            uri,
+            began: Instant::now(),
+            status: None,
+        }
     }
 
     fn record(&self, method: &Method, uri: &str, status: Option<u16>, took: Duration) {
         const METHODS: [&str; 7] = ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS"];
-        let method = METHODS.into_iter().find(|known| *known == method.as_str()).unwrap_or("OTHER");
+        let method = METHODS
+            .into_iter()
+            .find(|known| *known == method.as_str())
+            .unwrap_or("OTHER");
         let second = self.started.elapsed().as_secs();
         let mut all = self.routes.lock();
         let routes = all.entry(method).or_default();
@@ -104,7 +124,11 @@ impl Calls {
             Some(route) => route,
             None => routes.entry(uri.to_owned()).or_default(),
         };
-        route.totals.entry(status).or_default().add(took, second / 60);
+        route
+            .totals
+            .entry(status)
+            .or_default()
+            .add(took, second / 60);
         if route.since_reset.is_none() {
             let new = |micros| SinceReset {
                 errors: 0,
@@ -125,12 +149,17 @@ impl Calls {
     pub(crate) fn summaries(&self) -> Vec<CallSummary> {
         let second = self.started.elapsed().as_secs();
         let last_sixty = |slots: &VecDeque<(u64, u64)>, now: u64| {
-            slots.iter().filter(|(at, _)| at + 60 > now).map(|(_, n)| n).sum()
+            slots
+                .iter()
+                .filter(|(at, _)| at + 60 > now)
+                .map(|(_, n)| n)
+                .sum()
         };
         let mut summaries = Vec::new();
         for (method, routes) in self.routes.lock().iter() {
-            for (uri, recent) in
-                routes.iter().filter_map(|(uri, route)| Some((uri, route.since_reset.as_ref()?)))
+            for (uri, recent) in routes
+                .iter()
+                .filter_map(|(uri, route)| Some((uri, route.since_reset.as_ref()?)))
             {
                 let micros = &recent.micros;
                 let times = [
@@ -178,7 +207,10 @@ impl Totals {
         self.total += took;
         self.age(minute);
         self.longest.0 = self.longest.0.max(took);
-        if let Some(bucket) = BUCKETS.iter().position(|bound| took.as_secs_f64() <= *bound) {
+        if let Some(bucket) = BUCKETS
+            .iter()
+            .position(|bound| took.as_secs_f64() <= *bound)
+        {
             self.buckets[bucket] += 1;
         }
     }
@@ -186,7 +218,15 @@ impl Totals {
     fn age(&mut self, minute: u64) {
         let (current, _, at) = self.longest;
         if minute > at {
-            self.longest = (Duration::ZERO, if minute == at + 1 { current } else { Duration::ZERO }, minute);
+            self.longest = (
+                Duration::ZERO,
+                if minute == at + 1 {
+                    current
+                } else {
+                    Duration::ZERO
+                },
+                minute,
+            );
         }
     }
 
@@ -197,6 +237,11 @@ impl Totals {
             Some(*sum)
         });
         let buckets = BUCKETS.into_iter().zip(cumulative).collect();
-        Timer { count: self.count, total: self.total, max: self.longest.0.max(self.longest.1), buckets }
+        Timer {
+            count: self.count,
+            total: self.total,
+            max: self.longest.0.max(self.longest.1),
+            buckets,
+        }
     }
 }

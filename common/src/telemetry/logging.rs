@@ -20,7 +20,13 @@ use crate::config::{Config, ConfigError, Section};
 
 pub(crate) const ROOT: &str = "ROOT";
 const MAX_LOGGERS: usize = 1000;
-const LEVELS: [Level; 5] = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG, Level::TRACE];
+const LEVELS: [Level; 5] = [
+    Level::ERROR,
+    Level::WARN,
+    Level::INFO,
+    Level::DEBUG,
+    Level::TRACE,
+];
 
 /// By logger name, with dots between its steps as in Spring.
 pub(crate) type Levels = BTreeMap<String, LevelFilter>;
@@ -58,7 +64,10 @@ pub(crate) fn configure(config: &Config) -> Result<LogSettings, ConfigError> {
 }
 
 /// Sets the log up, unless this process has one already.
-pub(crate) fn init(LogSettings { json, levels }: LogSettings, service: &'static str) -> anyhow::Result<()> {
+pub(crate) fn init(
+    LogSettings { json, levels }: LogSettings,
+    service: &'static str,
+) -> anyhow::Result<()> {
     let (filter, handle) = reload::Layer::new(targets(&levels));
     if FILTER.set(handle).is_err() {
         return Ok(());
@@ -67,13 +76,22 @@ pub(crate) fn init(LogSettings { json, levels }: LogSettings, service: &'static 
     let (output, repeats) = LOG.get_or_init(|| (Output::start(), Repeats::default()));
     let lines = fmt::layer().with_writer(output.writer());
     let lines = if json {
-        lines.json().flatten_event(true).with_current_span(false).boxed()
+        lines
+            .json()
+            .flatten_event(true)
+            .with_current_span(false)
+            .boxed()
     } else {
-        lines.compact().with_target(false).with_ansi(std::io::stdout().is_terminal()).boxed()
+        lines
+            .compact()
+            .with_target(false)
+            .with_ansi(std::io::stdout().is_terminal())
+            .boxed()
     };
     let spans = traces::init(service)?.map(|tracer| {
-        let ours =
-            Targets::new().with_target(SPANS, Level::TRACE).with_target("gmap_resilience", Level::INFO);
+        let ours = Targets::new()
+            .with_target(SPANS, Level::TRACE)
+            .with_target("gmap_resilience", Level::INFO);
         tracing_opentelemetry::layer()
             .with_tracer(tracer)
             .with_location(false)
@@ -107,7 +125,9 @@ fn keep_summing_up(output: &Output, repeats: &Repeats) {
         repeats.sum_up();
         let dropped = output.dropped();
         if dropped > told {
-            tracing::warn!("{dropped} log lines were dropped so far, since standard output was not read");
+            tracing::warn!(
+                "{dropped} log lines were dropped so far, since standard output was not read"
+            );
             told = dropped;
         }
     }
@@ -132,12 +152,18 @@ fn read_levels(root: &Section<'_>) -> Result<Levels, ConfigError> {
         ("opentelemetry", LevelFilter::WARN),
         ("sqlx", LevelFilter::WARN),
     ];
-    let mut levels: Levels = defaults.map(|(name, level)| (name.to_owned(), level)).into();
+    let mut levels: Levels = defaults
+        .map(|(name, level)| (name.to_owned(), level))
+        .into();
     for (name, entry) in root.section("logging.level").leaves() {
-        let known =
-            |text: &str| parse_level(text).map(|_| text.to_uppercase()).ok_or(EXPECTED_LEVEL.to_owned());
+        let known = |text: &str| {
+            parse_level(text)
+                .map(|_| text.to_uppercase())
+                .ok_or(EXPECTED_LEVEL.to_owned())
+        };
         levels.extend(
-            parse_level(&entry.get_with("", String::new(), known)?).map(|level| (logger_name(&name), level)),
+            parse_level(&entry.get_with("", String::new(), known)?)
+                .map(|level| (logger_name(&name), level)),
         );
     }
     Ok(levels)
@@ -149,7 +175,10 @@ pub(crate) fn parse_level(text: &str) -> Option<LevelFilter> {
     match text.to_uppercase().as_str() {
         "OFF" | "FALSE" => Some(LevelFilter::OFF),
         "FATAL" => Some(LevelFilter::ERROR),
-        name => LEVELS.into_iter().find(|level| level.as_str() == name).map(LevelFilter::from),
+        name => LEVELS
+            .into_iter()
+            .find(|level| level.as_str() == name)
+            .map(LevelFilter::from),
     }
 }
 
@@ -189,14 +218,20 @@ fn targets(levels: &Levels) -> Targets {
         ROOT => targets.with_default(*level),
         _ => targets.with_target(name.replace('.', "::"), *level),
     };
-    levels.iter().fold(Targets::new(), with).with_target(SPANS, Level::INFO)
+    levels
+        .iter()
+        .fold(Targets::new(), with)
+        .with_target(SPANS, Level::INFO)
 }
 
 struct LineCounter;
 
 impl<S: Subscriber> Layer<S> for LineCounter {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        if let Some(index) = LEVELS.iter().position(|level| level == event.metadata().level()) {
+        if let Some(index) = LEVELS
+            .iter()
+            .position(|level| level == event.metadata().level())
+        {
             LINES[index].fetch_add(1, Ordering::Relaxed);
         }
     }
@@ -204,7 +239,12 @@ impl<S: Subscriber> Layer<S> for LineCounter {
 
 pub(crate) fn observe(samples: &mut Samples) {
     let dropped = LOG.get().map_or(0, |(output, _)| output.dropped());
-    samples.push("logs.dropped", "Log lines that nobody read in time", &[], Reading::Counter(dropped));
+    samples.push(
+        "logs.dropped",
+        "Log lines that nobody read in time",
+        &[],
+        Reading::Counter(dropped),
+    );
     for (level, lines) in LEVELS.iter().zip(&LINES) {
         samples.push(
             "logs",

@@ -45,7 +45,12 @@ pub(crate) struct Timer {
 
 impl Meters {
     /// Registers a counter. Make each once, and keep it.
-    pub fn counter(&self, name: &'static str, description: &'static str, tags: &[(&str, &str)]) -> Counter {
+    pub fn counter(
+        &self,
+        name: &'static str,
+        description: &'static str,
+        tags: &[(&str, &str)],
+    ) -> Counter {
         let (counter, tags) = (Counter::default(), owned(tags));
         let value = counter.clone();
         self.observe(move |samples| {
@@ -101,10 +106,17 @@ impl Samples {
         tags: &[(&str, &str)],
         reading: Reading,
     ) {
-        self.0.push(Sample { name, description, tags: owned(tags), reading });
+        self.0.push(Sample {
+            name,
+            description,
+            tags: owned(tags),
+            reading,
+        });
     }
 }
 
 fn owned(tags: &[(&str, &str)]) -> Vec<(String, String)> {
-    tags.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect()
+    tags.iter()
+        .map(|(key, value)| ((*key).to_owned(), (*value).to_owned()))
+        .collect()
 }

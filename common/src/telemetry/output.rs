@@ -20,9 +20,14 @@ pub struct Output {
 impl Output {
     /// Starts the thread that writes the lines.
     pub fn start() -> Self {
-        let builder = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).lossy(true);
+        let builder = NonBlockingBuilder::default()
+            .buffered_lines_limit(MAX_QUEUED_LINES)
+            .lossy(true);
         let (queue, guard) = builder.finish(std::io::stdout());
-        Self { queue, guard: Arc::new(Mutex::new(Some(guard))) }
+        Self {
+            queue,
+            guard: Arc::new(Mutex::new(Some(guard))),
+        }
     }
 
     /// Queues `text` and a line break.

@@ -41,30 +41,46 @@ impl Instance<'_> {
 pub(crate) fn observe(registry: &Registry, samples: &mut Samples) {
     let settings = registry.settings();
     let mut write = |kind, name: &str, meters: &dyn Fn(&mut Instance<'_>)| {
-        let Some(extra) = settings.meter_tags(kind) else { return };
-        let extra = extra.iter().filter(|(key, _)| !["name", "kind", "state"].contains(&key.as_str()));
-        let tags =
-            [("name", name)].into_iter().chain(extra.map(|(key, value)| (key.as_str(), value.as_str())));
-        meters(&mut Instance { samples, tags: tags.collect() });
+        let Some(extra) = settings.meter_tags(kind) else {
+            return;
+        };
+        let extra = extra
+            .iter()
+            .filter(|(key, _)| !["name", "kind", "state"].contains(&key.as_str()));
+        let tags = [("name", name)]
+            .into_iter()
+            .chain(extra.map(|(key, value)| (key.as_str(), value.as_str())));
+        meters(&mut Instance {
+            samples,
+            tags: tags.collect(),
+        });
     };
     let gauge = |count: u64| Reading::Gauge(count as f64);
 
     for breaker in registry.circuit_breakers() {
         let now = breaker.metrics();
         write(PolicyKind::CircuitBreaker, breaker.name(), &|out| {
-            let calls = [("successful", now.successful), ("failed", now.failed), ("ignored", now.ignored)]
-                .map(|(kind, calls)| {
-                    (
-                        kind,
-                        Reading::Timer(Timer {
-                            count: calls.count,
-                            total: calls.total_time,
-                            max: calls.max_time,
-                            buckets: Vec::new(),
-                        }),
-                    )
-                });
-            out.by_kind("resilience4j.circuitbreaker.calls", "Calls through the breaker", calls);
+            let calls = [
+                ("successful", now.successful),
+                ("failed", now.failed),
+                ("ignored", now.ignored),
+            ]
+            .map(|(kind, calls)| {
+                (
+                    kind,
+                    Reading::Timer(Timer {
+                        count: calls.count,
+                        total: calls.total_time,
+                        max: calls.max_time,
+                        buckets: Vec::new(),
+                    }),
+                )
+            });
+            out.by_kind(
+                "resilience4j.circuitbreaker.calls",
+                "Calls through the breaker",
+                calls,
+            );
             let refused = [("not_permitted", Reading::Counter(now.not_permitted_total))];
             out.by_kind(
                 "resilience4j.circuitbreaker.not.permitted.calls",
@@ -72,7 +88,10 @@ pub(crate) fn observe(registry: &Registry, samples: &mut Samples) {
                 refused,
             );
             for state in CircuitState::ALL {
-                let (name, value) = (state.to_string().to_lowercase(), gauge((*state == now.state).into()));
+                let (name, value) = (
+                    state.to_string().to_lowercase(),
+                    gauge((*state == now.state).into()),
+                );
                 out.put(
                     "resilience4j.circuitbreaker.state",
                     "1 for the breaker's state",
@@ -80,7 +99,12 @@ pub(crate) fn observe(registry: &Registry, samples: &mut Samples) {
                     value,
                 );
             }
-            let split = |all: u64, failed| [("successful", gauge(all - failed)), ("failed", gauge(failed))];
+            let split = |all: u64, failed| {
+                [
+                    ("successful", gauge(all - failed)),
+                    ("failed", gauge(failed)),
+                ]
+            };
             out.by_kind(
                 "resilience4j.circuitbreaker.buffered.calls",
                 "Calls in the window",
@@ -143,7 +167,11 @@ pub(crate) fn observe(registry: &Registry, samples: &mut Samples) {
     for limiter in registry.time_limiters() {
         let now = limiter.metrics();
         write(PolicyKind::TimeLimiter, limiter.name(), &|out| {
-            let calls = [("successful", now.successful), ("failed", now.failed), ("timeout", now.timed_out)];
+            let calls = [
+                ("successful", now.successful),
+                ("failed", now.failed),
+                ("timeout", now.timed_out),
+            ];
             out.by_kind(
                 "resilience4j.timelimiter.calls",
                 "Calls through the time limiter",
@@ -154,25 +182,57 @@ pub(crate) fn observe(registry: &Registry, samples: &mut Samples) {
     for bulkhead in registry.bulkheads() {
         let (now, most) = (bulkhead.metrics(), bulkhead.config().max_concurrent_calls);
         write(PolicyKind::Bulkhead, bulkhead.name(), &|out| {
-            out.gauge("resilience4j.bulkhead.available.concurrent.calls", "Free slots", now.available);
-            out.gauge("resilience4j.bulkhead.max.allowed.concurrent.calls", "All slots", most);
+            out.gauge(
+                "resilience4j.bulkhead.available.concurrent.calls",
+                "Free slots",
+                now.available,
+            );
+            out.gauge(
+                "resilience4j.bulkhead.max.allowed.concurrent.calls",
+                "All slots",
+                most,
+            );
         });
     }
     for bulkhead in registry.queued_bulkheads() {
         let (now, config) = (bulkhead.metrics(), bulkhead.config());
         write(PolicyKind::ThreadPoolBulkhead, bulkhead.name(), &|out| {
-            out.gauge("resilience4j.bulkhead.queue.depth", "Callers in the queue", now.waiting);
-            out.gauge("resilience4j.bulkhead.queue.capacity", "The queue's capacity", config.queue_capacity);
+            out.gauge(
+                "resilience4j.bulkhead.queue.depth",
+                "Callers in the queue",
+                now.waiting,
+            );
+            out.gauge(
+                "resilience4j.bulkhead.queue.capacity",
+                "The queue's capacity",
+                config.queue_capacity,
+            );
             // There are no threads: a slot stands for one, and all of them always exist.
-            out.gauge("resilience4j.bulkhead.thread.pool.size", "All slots", config.max_concurrent_calls);
+            out.gauge(
+                "resilience4j.bulkhead.thread.pool.size",
+                "All slots",
+                config.max_concurrent_calls,
+            );
             out.gauge(
                 "resilience4j.bulkhead.core.thread.pool.size",
                 "All slots",
                 config.max_concurrent_calls,
             );
-            out.gauge("resilience4j.bulkhead.max.thread.pool.size", "All slots", config.max_concurrent_calls);
-            out.gauge("resilience4j.bulkhead.active.thread.count", "Slots in use", now.in_use);
-            out.gauge("resilience4j.bulkhead.available.thread.count", "Free slots", now.available);
+            out.gauge(
+                "resilience4j.bulkhead.max.thread.pool.size",
+                "All slots",
+                config.max_concurrent_calls,
+            );
+            out.gauge(
+                "resilience4j.bulkhead.active.thread.count",
+                "Slots in use",
+                now.in_use,
+            );
+            out.gauge(
+                "resilience4j.bulkhead.available.thread.count",
+                "Free slots",
+                now.available,
+            );
         });
     }
 }

@@ -10,7 +10,9 @@ use super::{Reading, Sample, Timer};
 pub(crate) fn render(samples: &[Sample], application: &str) -> prometheus::Result<String> {
     let mut families = Vec::new();
     for series in samples.chunk_by(|a, b| a.name == b.name) {
-        let Some(first) = series.first() else { continue };
+        let Some(first) = series.first() else {
+            continue;
+        };
         let mut family = |suffix: &str, kind, fill: &dyn Fn(&Reading, &mut Metric)| {
             let metric = |sample: &Sample| {
                 let mut metric = Metric::from_label(labels(sample, application));
@@ -28,7 +30,11 @@ pub(crate) fn render(samples: &[Sample], application: &str) -> prometheus::Resul
             Reading::Gauge(_) => family("", MetricType::GAUGE, &fill_gauge),
             Reading::Counter(_) => family("_total", MetricType::COUNTER, &fill_totals),
             Reading::Timer(timer) => {
-                let kind = if timer.buckets.is_empty() { MetricType::SUMMARY } else { MetricType::HISTOGRAM };
+                let kind = if timer.buckets.is_empty() {
+                    MetricType::SUMMARY
+                } else {
+                    MetricType::HISTOGRAM
+                };
                 family("_seconds", kind, &fill_totals);
                 family("_seconds_max", MetricType::GAUGE, &fill_gauge);
             }
@@ -81,7 +87,12 @@ fn histogram(timer: &Timer) -> Histogram {
 
 fn labels(sample: &Sample, application: &str) -> Vec<LabelPair> {
     let mut tags = std::collections::BTreeMap::from([("application".to_owned(), application)]);
-    tags.extend(sample.tags.iter().map(|(key, value)| (legal(key), value.as_str())));
+    tags.extend(
+        sample
+            .tags
+            .iter()
+            .map(|(key, value)| (legal(key), value.as_str())),
+    );
     let pair = |(name, value): (String, &str)| {
         let mut pair = LabelPair::default();
         pair.set_name(name);
@@ -93,5 +104,9 @@ fn labels(sample: &Sample, application: &str) -> Vec<LabelPair> {
 
 fn legal(name: &str) -> String {
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("m_{name}") }
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        name
+    } else {
+        format!("m_{name}")
+    }
 }

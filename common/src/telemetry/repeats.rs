@@ -34,7 +34,10 @@ impl Repeats {
     /// Logs what was left out, and begins a new period.
     pub(super) fn sum_up(&self) {
         let period = std::mem::take(&mut *self.0.lock());
-        for seen in period.into_values().filter(|seen| seen.count > SHOWN_PER_PERIOD) {
+        for seen in period
+            .into_values()
+            .filter(|seen| seen.count > SHOWN_PER_PERIOD)
+        {
             let left_out = seen.count - SHOWN_PER_PERIOD;
             tracing::warn!(target: SUMMARIES, "{left_out} more like this: {}", seen.latest);
         }
@@ -42,7 +45,10 @@ impl Repeats {
 
     fn shows(&self, event: &Event<'_>) -> bool {
         let text = text_of(event);
-        let mut likeness = (event.metadata().callsite(), text.replace(|c: char| c.is_ascii_digit(), ""));
+        let mut likeness = (
+            event.metadata().callsite(),
+            text.replace(|c: char| c.is_ascii_digit(), ""),
+        );
         let mut period = self.0.lock();
         if period.len() >= MAX_KINDS && !period.contains_key(&likeness) {
             likeness.1.clear();
@@ -62,7 +68,9 @@ impl<S> Filter<S> for Repeats {
     fn event_enabled(&self, event: &Event<'_>, _: &Context<'_, S>) -> bool {
         let is_warning = *event.metadata().level() <= Level::WARN;
         // The warnings about configuration are each news, and come only at the start.
-        !is_warning || [SUMMARIES, "config"].contains(&event.metadata().target()) || self.shows(event)
+        !is_warning
+            || [SUMMARIES, "config"].contains(&event.metadata().target())
+            || self.shows(event)
     }
 }
 

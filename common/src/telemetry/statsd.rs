@@ -22,9 +22,16 @@ pub(crate) struct StatsdSettings {
 
 impl StatsdSettings {
     /// `None` unless it is enabled.
-    pub(crate) fn read(root: &Section<'_>, app: &str, role: &str) -> Result<Option<Self>, ConfigError> {
+    pub(crate) fn read(
+        root: &Section<'_>,
+        app: &str,
+        role: &str,
+    ) -> Result<Option<Self>, ConfigError> {
         let section = root.section("gmap.statsd");
-        let machine = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+        let machine = nix::unistd::gethostname()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         let mut host = section.get("hostName", machine)?;
         if section.get("shortHostName", false)? {
             host.truncate(host.find('.').unwrap_or(host.len()));
@@ -66,8 +73,13 @@ pub(crate) async fn run(settings: StatsdSettings, meters: Meters) -> Result<(), 
         tokio::time::sleep(settings.interval).await;
         let now = Buckets::of(&meters.collect(), settings.per_route);
         // Resolved each time, since the server may come later or move.
-        let addresses = tokio::net::lookup_host(settings.server.clone()).await.into_iter().flatten();
-        let Some(server) = addresses.min_by_key(SocketAddr::is_ipv6) else { continue };
+        let addresses = tokio::net::lookup_host(settings.server.clone())
+            .await
+            .into_iter()
+            .flatten();
+        let Some(server) = addresses.min_by_key(SocketAddr::is_ipv6) else {
+            continue;
+        };
         if let Err(error) = send(server, &settings.prefix, &now, &sent) {
             tracing::debug!("cannot send to StatsD: {error}");
         }
@@ -79,9 +91,13 @@ impl Buckets {
     fn of(samples: &[Sample], per_route: bool) -> Self {
         let mut buckets = Self::default();
         for sample in samples {
-            let tags = sample.tags.iter().filter(|(key, _)| per_route || (key != "uri" && key != "method"));
-            let name =
-                tags.fold(sample.name.to_owned(), |name, (_, value)| format!("{name}.{}", step(value)));
+            let tags = sample
+                .tags
+                .iter()
+                .filter(|(key, _)| per_route || (key != "uri" && key != "method"));
+            let name = tags.fold(sample.name.to_owned(), |name, (_, value)| {
+                format!("{name}.{}", step(value))
+            });
             match &sample.reading {
                 Reading::Gauge(value) => *buckets.gauges.entry(name).or_default() += value,
                 Reading::Counter(count) => *buckets.counters.entry(name).or_default() += count,
@@ -96,7 +112,11 @@ impl Buckets {
 }
 
 fn send(server: SocketAddr, prefix: &str, now: &Buckets, before: &Buckets) -> MetricResult<()> {
-    let socket = UdpSocket::bind(if server.is_ipv6() { "[::]:0" } else { "0.0.0.0:0" })?;
+    let socket = UdpSocket::bind(if server.is_ipv6() {
+        "[::]:0"
+    } else {
+        "0.0.0.0:0"
+    })?;
     socket.set_nonblocking(true)?;
     let client = StatsdClient::from_sink(prefix, BufferedUdpMetricSink::from(server, socket)?);
     for (name, value) in &now.gauges {
@@ -107,15 +127,20 @@ fn send(server: SocketAddr, prefix: &str, now: &Buckets, before: &Buckets) -> Me
         client.gauge(name, *value)?;
     }
     for (name, count) in &now.counters {
-        client.count(name, count.saturating_sub(before.counters.get(name).copied().unwrap_or(0)) as i64)?;
+        client.count(
+            name,
+            count.saturating_sub(before.counters.get(name).copied().unwrap_or(0)) as i64,
+        )?;
     }
     for (name, (count, total)) in &now.timers {
         let (earlier, earlier_total) = before.timers.get(name).copied().unwrap_or_default();
         let calls = count.saturating_sub(earlier);
         client.count(&format!("{name}.count"), calls as i64)?;
         if calls > 0 {
-            client
-                .time(&format!("{name}.mean"), total.saturating_sub(earlier_total).div_f64(calls as f64))?;
+            client.time(
+                &format!("{name}.mean"),
+                total.saturating_sub(earlier_total).div_f64(calls as f64),
+            )?;
         }
     }
     client.flush()
@@ -127,5 +152,9 @@ fn step(text: &str) -> String {
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
         .filter(|word| !word.is_empty())
         .collect();
-    if words.is_empty() { "root".to_owned() } else { words.join("-") }
+    if words.is_empty() {
+        "root".to_owned()
+    } else {
+        words.join("-")
+    }
 }

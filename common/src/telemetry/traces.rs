@@ -21,13 +21,18 @@ static PROVIDER: OnceLock<SdkTracerProvider> = OnceLock::new();
 /// The tracer, if an OTLP endpoint is set and tracing is not turned off.
 pub(super) fn init(service: &'static str) -> anyhow::Result<Option<SdkTracer>> {
     let has_endpoint = !exporter_variable("ENDPOINT").is_empty();
-    if !has_endpoint || variable("OTEL_SDK_DISABLED") == "true" || variable("OTEL_TRACES_EXPORTER") == "none"
+    if !has_endpoint
+        || variable("OTEL_SDK_DISABLED") == "true"
+        || variable("OTEL_TRACES_EXPORTER") == "none"
     {
         return Ok(None);
     }
     crate::client::install_tls();
     let mut resource = Resource::builder();
-    let is_named = EnvResourceDetector::new().detect().get(&"service.name".into()).is_some();
+    let is_named = EnvResourceDetector::new()
+        .detect()
+        .get(&"service.name".into())
+        .is_some();
     if !is_named && variable("OTEL_SERVICE_NAME").is_empty() {
         resource = resource.with_service_name(service);
     }
@@ -36,15 +41,23 @@ pub(super) fn init(service: &'static str) -> anyhow::Result<Option<SdkTracer>> {
         "http/json" => Protocol::HttpJson,
         _ => Protocol::HttpBinary,
     };
-    let exporter = SpanExporter::builder().with_http().with_protocol(protocol).build()?;
-    let provider =
-        SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build();
+    let exporter = SpanExporter::builder()
+        .with_http()
+        .with_protocol(protocol)
+        .build()?;
+    let provider = SdkTracerProvider::builder()
+        .with_resource(resource.build())
+        .with_batch_exporter(exporter)
+        .build();
     Ok(Some(PROVIDER.get_or_init(|| provider).tracer("gmap")))
 }
 
 /// For when the log is set up, which the exporter has to be before.
 pub(super) fn warn_of_ignored_variables() {
-    let choices = [("PROTOCOL", ["http/protobuf", "http/json"]), ("COMPRESSION", ["none", "gzip"])];
+    let choices = [
+        ("PROTOCOL", ["http/protobuf", "http/json"]),
+        ("COMPRESSION", ["none", "gzip"]),
+    ];
     for (name, [default, other]) in choices {
         let value = exporter_variable(name);
         if PROVIDER.get().is_some() && !["", default, other].contains(&value.as_str()) {
@@ -62,7 +75,11 @@ fn variable(name: &str) -> String {
 /// The variable for traces, or else the one for all signals.
 fn exporter_variable(name: &str) -> String {
     let for_traces = variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"));
-    if for_traces.is_empty() { variable(&format!("OTEL_EXPORTER_OTLP_{name}")) } else { for_traces }
+    if for_traces.is_empty() {
+        variable(&format!("OTEL_EXPORTER_OTLP_{name}"))
+    } else {
+        for_traces
+    }
 }
 
 /// Sends the spans that are still queued.
@@ -74,9 +91,12 @@ pub(crate) fn flush() {
 
 /// Puts `span` in the trace that `traceparent` names, or in a new one.
 pub(crate) fn join(span: &Span, traceparent: Option<&str>) -> SpanContext {
-    let carrier: HashMap<_, _> =
-        traceparent.map(|value| ("traceparent".to_owned(), value.to_owned())).into_iter().collect();
-    let parent = TraceContextPropagator::new().extract_with_context(&opentelemetry::Context::new(), &carrier);
+    let carrier: HashMap<_, _> = traceparent
+        .map(|value| ("traceparent".to_owned(), value.to_owned()))
+        .into_iter()
+        .collect();
+    let parent = TraceContextPropagator::new()
+        .extract_with_context(&opentelemetry::Context::new(), &carrier);
     let inherited = Some(parent.span().span_context().clone()).filter(SpanContext::is_valid);
     if PROVIDER.get().is_some() {
         let _ = span.set_parent(parent);
@@ -93,11 +113,21 @@ pub(crate) fn join(span: &Span, traceparent: Option<&str>) -> SpanContext {
 /// The `traceparent` for work that the current span causes.
 pub(crate) fn traceparent() -> Option<String> {
     let trace = exported(&Span::current()).or_else(|| Some(Context::current()?.trace))?;
-    Some(format!("00-{}-{}-{:02x}", trace.trace_id(), trace.span_id(), trace.trace_flags()))
+    Some(format!(
+        "00-{}-{}-{:02x}",
+        trace.trace_id(),
+        trace.span_id(),
+        trace.trace_flags()
+    ))
 }
 
 /// Names `span` for the exporter only, which keeps the logs' lines short.
-pub(crate) fn describe(span: &Span, name: impl FnOnce() -> String, status: Option<u16>, failed: bool) {
+pub(crate) fn describe(
+    span: &Span,
+    name: impl FnOnce() -> String,
+    status: Option<u16>,
+    failed: bool,
+) {
     if PROVIDER.get().is_none() {
         return;
     }

@@ -32,11 +32,17 @@ impl Api {
     pub fn new(url: &str) -> Self {
         let http = crate::client::plain_http().timeout(Duration::from_secs(60));
         // A connection that is kept could be closed by the server just as it is used again.
-        Self { url: url.to_owned(), http: http.pool_max_idle_per_host(0).build().unwrap() }
+        Self {
+            url: url.to_owned(),
+            http: http.pool_max_idle_per_host(0).build().unwrap(),
+        }
     }
 
     pub fn call(&self, method: &str, path: &str) -> Call {
-        Call(self.http.request(method.parse().unwrap(), format!("{}{path}", self.url)))
+        Call(
+            self.http
+                .request(method.parse().unwrap(), format!("{}{path}", self.url)),
+        )
     }
 
     pub fn get(&self, path: &str) -> Call {
@@ -96,7 +102,12 @@ impl IntoFuture for Call {
                 ),
                 Err(error) => (0, HeaderMap::new(), format!("{error:?}")),
             };
-            Answer { status, headers, body: serde_json::from_str(&text).unwrap_or_default(), text }
+            Answer {
+                status,
+                headers,
+                body: serde_json::from_str(&text).unwrap_or_default(),
+                text,
+            }
         })
     }
 }
@@ -119,12 +130,17 @@ impl Answer {
             self.text
         );
         assert_eq!(self.header("content-type"), PROBLEM_JSON);
-        assert_eq!(self.headers.contains_key("retry-after"), status == 429 || status == 503);
+        assert_eq!(
+            self.headers.contains_key("retry-after"),
+            status == 429 || status == 503
+        );
         self.body["detail"].as_str().unwrap().to_owned()
     }
 
     /// Empty if it is missing.
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 }

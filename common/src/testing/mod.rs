@@ -1,5 +1,9 @@
 //! For tests: real services on real sockets and a real Postgres, and a stub for what they call.
-#![allow(clippy::unwrap_used, clippy::panic, reason = "a test helper fails its test")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a test helper fails its test"
+)]
 
 mod http;
 mod stub;
@@ -74,13 +78,21 @@ impl TestDatabase {
         let [admin, url] =
             ["postgres", &name].map(|database| server.postgres.lock().url_as("postgres", database));
         let mut connection = PgConnection::connect(&admin).await.unwrap();
-        connection.execute(AssertSqlSafe(format!("CREATE DATABASE {name}"))).await.unwrap();
+        connection
+            .execute(AssertSqlSafe(format!("CREATE DATABASE {name}")))
+            .await
+            .unwrap();
         Self { url, server }
     }
 
     /// Its name on the server.
     pub fn name(&self) -> String {
-        self.url.parse::<PgConnectOptions>().unwrap().get_database().unwrap().to_owned()
+        self.url
+            .parse::<PgConnectOptions>()
+            .unwrap()
+            .get_database()
+            .unwrap()
+            .to_owned()
     }
 
     pub async fn connect(&self) -> PgConnection {
@@ -88,12 +100,19 @@ impl TestDatabase {
     }
 
     pub async fn execute(&self, statements: &str) {
-        self.connect().await.execute(AssertSqlSafe(statements)).await.unwrap();
+        self.connect()
+            .await
+            .execute(AssertSqlSafe(statements))
+            .await
+            .unwrap();
     }
 
     /// The `bigint` that `query` selects.
     pub async fn number(&self, query: &str) -> i64 {
-        sqlx::query_scalar(AssertSqlSafe(query)).fetch_one(&mut self.connect().await).await.unwrap()
+        sqlx::query_scalar(AssertSqlSafe(query))
+            .fetch_one(&mut self.connect().await)
+            .await
+            .unwrap()
     }
 }
 
@@ -121,23 +140,46 @@ impl TestService {
 
     pub async fn start_on(service: Service, yaml: &str, database: TestDatabase) -> Self {
         let service = Self::launch(service, yaml, database).await.unwrap();
-        until("the service is ready", async || service.get("/actuator/health/readiness").await.status == 200)
-            .await;
+        until("the service is ready", async || {
+            service.get("/actuator/health/readiness").await.status == 200
+        })
+        .await;
         service
     }
 
     /// It does not wait for the service to be ready.
-    pub async fn launch(service: Service, yaml: &str, database: TestDatabase) -> anyhow::Result<Self> {
+    pub async fn launch(
+        service: Service,
+        yaml: &str,
+        database: TestDatabase,
+    ) -> anyhow::Result<Self> {
         let settings = NamedTempFile::new()?;
         std::fs::write(&settings, yaml)?;
-        let quiet = format!("logging.level.root: {}", std::env::var("TEST_LOG").unwrap_or("OFF".to_owned()));
-        let loader =
-            Loader::new().yaml("application.yml", service.config).yaml("test", &quiet).file(settings.path());
+        let quiet = format!(
+            "logging.level.root: {}",
+            std::env::var("TEST_LOG").unwrap_or("OFF".to_owned())
+        );
+        let loader = Loader::new()
+            .yaml("application.yml", service.config)
+            .yaml("test", &quiet)
+            .file(settings.path());
         let running = service
-            .start(loader.variable("SERVER_PORT", "0").variable("DATABASE_URL", &database.url))
+            .start(
+                loader
+                    .variable("SERVER_PORT", "0")
+                    .variable("DATABASE_URL", &database.url),
+            )
             .await?;
-        let api = Api::new(&format!("http://{}{}", running.address, running.context_path));
-        Ok(Self { api, running, database, settings })
+        let api = Api::new(&format!(
+            "http://{}{}",
+            running.address, running.context_path
+        ));
+        Ok(Self {
+            api,
+            running,
+            database,
+            settings,
+        })
     }
 
     /// Replaces the `yaml` that it was started with, and asks it to read that.
@@ -154,7 +196,13 @@ impl TestService {
     /// Runs the queued jobs here and now, whatever their delay; then those that they queue or put
     /// off, for at most `rounds` rounds. Set `gmap.role: api`, so that no worker takes them first.
     pub async fn run_jobs(&self, rounds: usize) {
-        self.running.jobs.as_ref().unwrap().run_inline(rounds).await.unwrap();
+        self.running
+            .jobs
+            .as_ref()
+            .unwrap()
+            .run_inline(rounds)
+            .await
+            .unwrap();
     }
 }
 

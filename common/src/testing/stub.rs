@@ -47,7 +47,11 @@ impl Stub {
             served.behaviour.lock()(request)
         });
         tokio::spawn(
-            axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).into_future(),
+            axum::serve(
+                listener,
+                router.into_make_service_with_connect_info::<SocketAddr>(),
+            )
+            .into_future(),
         );
         stub
     }

@@ -31,7 +31,11 @@ async fn read(service: &TestService, path: &str) -> Value {
 }
 
 fn column(rows: &Value, key: &str) -> Value {
-    rows.as_array().unwrap().iter().map(|row| row[key].clone()).collect()
+    rows.as_array()
+        .unwrap()
+        .iter()
+        .map(|row| row[key].clone())
+        .collect()
 }
 
 #[tokio::test]
@@ -51,13 +55,28 @@ async fn policies_are_listed_and_an_open_breaker_leaves_the_service_healthy() {
     });
     let breakers = read(&service, "circuitbreakers").await;
     assert_eq!(
-        (&breakers["circuitBreakers"]["sample"], &breakers["circuitBreakers"]["quiet"]["failureRate"]),
+        (
+            &breakers["circuitBreakers"]["sample"],
+            &breakers["circuitBreakers"]["quiet"]["failureRate"]
+        ),
         (&details, &json!("-1.0%"))
     );
-    assert_eq!(read(&service, "retries").await, json!({ "retries": ["sample"] }));
-    assert_eq!(read(&service, "ratelimiters").await, json!({ "rateLimiters": ["sample"] }));
-    assert_eq!(read(&service, "timelimiters").await, json!({ "timeLimiters": ["sample"] }));
-    assert_eq!(read(&service, "bulkheads").await, json!({ "bulkheads": ["pool", "sample"] }));
+    assert_eq!(
+        read(&service, "retries").await,
+        json!({ "retries": ["sample"] })
+    );
+    assert_eq!(
+        read(&service, "ratelimiters").await,
+        json!({ "rateLimiters": ["sample"] })
+    );
+    assert_eq!(
+        read(&service, "timelimiters").await,
+        json!({ "timeLimiters": ["sample"] })
+    );
+    assert_eq!(
+        read(&service, "bulkheads").await,
+        json!({ "bulkheads": ["pool", "sample"] })
+    );
 
     let health = read(&service, "health").await;
     assert_eq!(health["status"], "UP");
@@ -66,9 +85,11 @@ async fn policies_are_listed_and_an_open_breaker_leaves_the_service_healthy() {
         "details": { "sample": { "status": "CIRCUIT_OPEN", "details": details } },
     });
     assert_eq!(health["components"]["circuitBreakers"], group);
-    let limiter =
-        json!({ "status": "UP", "details": { "availablePermissions": 97, "numberOfWaitingThreads": 0 } });
-    assert_eq!(health["components"]["rateLimiters"]["details"]["sample"], limiter);
+    let limiter = json!({ "status": "UP", "details": { "availablePermissions": 97, "numberOfWaitingThreads": 0 } });
+    assert_eq!(
+        health["components"]["rateLimiters"]["details"]["sample"],
+        limiter
+    );
 }
 
 #[tokio::test]
@@ -77,12 +98,24 @@ async fn events_have_resilience4js_types_and_fields() {
     let events = read(&service, "circuitbreakerevents").await["circuitBreakerEvents"].take();
     assert_eq!(
         column(&events, "type"),
-        json!(["SUCCESS", "ERROR", "ERROR", "FAILURE_RATE_EXCEEDED", "STATE_TRANSITION"])
+        json!([
+            "SUCCESS",
+            "ERROR",
+            "ERROR",
+            "FAILURE_RATE_EXCEEDED",
+            "STATE_TRANSITION"
+        ])
     );
-    assert_eq!(events[1]["errorMessage"], "http-502: it answered 502 Bad Gateway");
+    assert_eq!(
+        events[1]["errorMessage"],
+        "http-502: it answered 502 Bad Gateway"
+    );
     assert!(
         events[1]["durationInMs"].is_u64()
-            && events[1]["creationTime"].as_str().unwrap().ends_with("Z[Etc/UTC]")
+            && events[1]["creationTime"]
+                .as_str()
+                .unwrap()
+                .ends_with("Z[Etc/UTC]")
     );
     let mut transition =
         read(&service, "circuitbreakerevents/sample/state_transition").await["circuitBreakerEvents"].take();
@@ -92,11 +125,17 @@ async fn events_have_resilience4js_types_and_fields() {
         "errorMessage": null, "durationInMs": null, "stateTransition": "CLOSED_TO_OPEN",
     }]);
     assert_eq!(transition, expected);
-    assert_eq!(read(&service, "circuitbreakerevents/nobody").await, json!({ "circuitBreakerEvents": [] }));
+    assert_eq!(
+        read(&service, "circuitbreakerevents/nobody").await,
+        json!({ "circuitBreakerEvents": [] })
+    );
 
     let retries = read(&service, "retryevents/sample").await["retryEvents"].take();
     assert_eq!(
-        [column(&retries, "type"), column(&retries, "numberOfAttempts")],
+        [
+            column(&retries, "type"),
+            column(&retries, "numberOfAttempts")
+        ],
         [json!(["RETRY", "ERROR"]), json!([1, 2])]
     );
     for (path, policy, kind) in [
@@ -104,22 +143,44 @@ async fn events_have_resilience4js_types_and_fields() {
         ("bulkhead", "bulkhead", "CALL_PERMITTED"),
         ("timelimiter", "timeLimiter", "SUCCESS"),
     ] {
-        let first = read(&service, &format!("{path}events")).await[format!("{policy}Events")][0].take();
-        assert_eq!((&first["type"], &first[format!("{policy}Name")]), (&json!(kind), &json!("sample")));
+        let first =
+            read(&service, &format!("{path}events")).await[format!("{policy}Events")][0].take();
+        assert_eq!(
+            (&first["type"], &first[format!("{policy}Name")]),
+            (&json!(kind), &json!("sample"))
+        );
     }
 }
 
 #[tokio::test]
 async fn a_breaker_can_be_moved_and_its_stream_tells() {
     let (service, _other) = start_with_stub(EVERY_POLICY).await;
-    let mut stream = service.get("/actuator/streamcircuitbreakerevents/sample").stream().await;
+    let mut stream = service
+        .get("/actuator/streamcircuitbreakerevents/sample")
+        .stream()
+        .await;
     let update = |name: &str, state: &str| {
-        service.post(&format!("/actuator/circuitbreakers/{name}"), json!({ "updateState": state }))
+        service.post(
+            &format!("/actuator/circuitbreakers/{name}"),
+            json!({ "updateState": state }),
+        )
     };
-    assert_eq!(update("sample", "FORCE_OPEN").await.assert(200)["currentState"], "FORCED_OPEN");
-    service.get("/other/x").await.assert_problem(503, "circuit-open");
-    assert_eq!(update("sample", "DISABLE").await.assert(200)["currentState"], "DISABLED");
-    assert_eq!(update("sample", "CLOSE").await.assert(200)["circuitBreakerName"], "sample");
+    assert_eq!(
+        update("sample", "FORCE_OPEN").await.assert(200)["currentState"],
+        "FORCED_OPEN"
+    );
+    service
+        .get("/other/x")
+        .await
+        .assert_problem(503, "circuit-open");
+    assert_eq!(
+        update("sample", "DISABLE").await.assert(200)["currentState"],
+        "DISABLED"
+    );
+    assert_eq!(
+        update("sample", "CLOSE").await.assert(200)["circuitBreakerName"],
+        "sample"
+    );
     service.get("/other/x").await.assert(200);
     update("sample", "AJAR").await.assert(400);
     update("nobody", "CLOSE").await.assert(404);
@@ -128,23 +189,48 @@ async fn a_breaker_can_be_moved_and_its_stream_tells() {
     while !String::from_utf8_lossy(&text).contains("event: SUCCESS") {
         text.extend(stream.chunk().await.unwrap().unwrap());
     }
-    assert!(String::from_utf8_lossy(&text).contains(r#""stateTransition":"CLOSED_TO_FORCED_OPEN""#));
+    assert!(
+        String::from_utf8_lossy(&text).contains(r#""stateTransition":"CLOSED_TO_FORCED_OPEN""#)
+    );
 }
 
 #[tokio::test]
 async fn meters_have_micrometers_shape_and_prometheus_names() {
     let (service, _other) = opened().await;
-    let calls =
-        read(&service, "metrics/resilience4j.circuitbreaker.calls?tag=name:sample&tag=kind:failed").await;
-    assert_eq!(column(&calls["measurements"], "statistic"), json!(["COUNT", "TOTAL_TIME", "MAX"]));
+    let calls = read(
+        &service,
+        "metrics/resilience4j.circuitbreaker.calls?tag=name:sample&tag=kind:failed",
+    )
+    .await;
     assert_eq!(
-        (&calls["measurements"][0]["value"], &calls["baseUnit"], &calls["availableTags"]),
+        column(&calls["measurements"], "statistic"),
+        json!(["COUNT", "TOTAL_TIME", "MAX"])
+    );
+    assert_eq!(
+        (
+            &calls["measurements"][0]["value"],
+            &calls["baseUnit"],
+            &calls["availableTags"]
+        ),
         (&json!(2.0), &json!("seconds"), &json!([]))
     );
-    let state = read(&service, "metrics/resilience4j.circuitbreaker.state?tag=state:open").await;
-    assert_eq!(state["measurements"], json!([{ "statistic": "VALUE", "value": 1.0 }]));
-    assert_eq!(state["availableTags"], json!([{ "tag": "name", "values": ["quiet", "sample"] }]));
-    service.get("/actuator/metrics/resilience4j.circuitbreaker.state?tag=name:nobody").await.assert(404);
+    let state = read(
+        &service,
+        "metrics/resilience4j.circuitbreaker.state?tag=state:open",
+    )
+    .await;
+    assert_eq!(
+        state["measurements"],
+        json!([{ "statistic": "VALUE", "value": 1.0 }])
+    );
+    assert_eq!(
+        state["availableTags"],
+        json!([{ "tag": "name", "values": ["quiet", "sample"] }])
+    );
+    service
+        .get("/actuator/metrics/resilience4j.circuitbreaker.state?tag=name:nobody")
+        .await
+        .assert(404);
 
     service.get("/nothing/private-text").await.assert(404);
     service.get("/things/private-text").await.assert(200);
@@ -159,7 +245,10 @@ async fn meters_have_micrometers_shape_and_prometheus_names() {
         r#"http_server_requests_seconds_count{application="sample",method="GET",status="200",uri="/things/{id}"} 1"#,
         r#"http_client_requests_seconds_count{application="sample",client_name="other",method="GET",status="502",uri="/at/{step}"} 2"#,
     ] {
-        assert!(text.lines().any(|found| found == line), "{line} is not in\n{text}");
+        assert!(
+            text.lines().any(|found| found == line),
+            "{line} is not in\n{text}"
+        );
     }
     assert!(!text.contains("private-text"));
 }

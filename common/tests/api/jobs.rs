@@ -2,7 +2,9 @@ use std::time::Duration;
 
 use gmap_common::Service;
 use gmap_common::database::Database;
-use gmap_common::jobs::{Durability, Enqueue, Job, JobResult, MAX_PAYLOAD_BYTES, Outcome, Schedule};
+use gmap_common::jobs::{
+    Durability, Enqueue, Job, JobResult, MAX_PAYLOAD_BYTES, Outcome, Schedule,
+};
 use gmap_common::testing::{TestDatabase, TestService, until};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -45,36 +47,58 @@ async fn run_step(database: Database, step: Step) -> JobResult {
                 .await?;
         }
         for _ in 0..step.children {
-            Enqueue::new(&Transient(Step { children: step.children - 1, ..named("child") }))
-                .within(Duration::from_secs(3600))
-                .on(db)
-                .await?;
+            Enqueue::new(&Transient(Step {
+                children: step.children - 1,
+                ..named("child")
+            }))
+            .within(Duration::from_secs(3600))
+            .on(db)
+            .await?;
         }
         sqlx::query("INSERT INTO runs VALUES ($1, $2)")
             .bind(&step.name)
             .bind(step.padding.len() as i64)
             .execute(&mut *db)
             .await?;
-        sqlx::query_scalar("SELECT count(*) FROM runs WHERE name = $1").bind(&step.name).fetch_one(db).await
+        sqlx::query_scalar("SELECT count(*) FROM runs WHERE name = $1")
+            .bind(&step.name)
+            .fetch_one(db)
+            .await
     };
     let run: i64 = database.jobs().transaction(note).await?;
     assert!(step.name != "panics");
     anyhow::ensure!(run >= step.fails_until_run, "not yet");
-    Ok(if run < step.waits_until_run { Outcome::RetryIn(Duration::from_secs(3600)) } else { Outcome::Done })
+    Ok(if run < step.waits_until_run {
+        Outcome::RetryIn(Duration::from_secs(3600))
+    } else {
+        Outcome::Done
+    })
 }
 
 fn named(name: &str) -> Step {
-    Step { name: name.to_owned(), ..Step::default() }
+    Step {
+        name: name.to_owned(),
+        ..Step::default()
+    }
 }
 
 const WITH_JOBS: Service = Service {
     build: |app| {
         let database = app.database.clone();
-        app.jobs().register(database.clone(), |database, Journal(step)| run_step(database, step));
-        app.jobs().register(database, |database, Transient(step)| run_step(database, step));
-        app.jobs().schedule(&Transient(named("tick")), Schedule::cron("-"))?;
+        app.jobs()
+            .register(database.clone(), |database, Journal(step)| {
+                run_step(database, step)
+            });
+        app.jobs().register(database, |database, Transient(step)| {
+            run_step(database, step)
+        });
+        app.jobs()
+            .schedule(&Transient(named("tick")), Schedule::cron("-"))?;
         app.jobs().schedule(
-            &Journal(Step { fails_until_run: i64::MAX, ..named("hopeless") }),
+            &Journal(Step {
+                fails_until_run: i64::MAX,
+                ..named("hopeless")
+            }),
             Schedule::cron("-"),
         )?;
         Ok(Default::default())
@@ -83,7 +107,9 @@ const WITH_JOBS: Service = Service {
 };
 
 async fn start_on(database: TestDatabase, yaml: &str) -> TestService {
-    database.execute("CREATE TABLE runs (name text, padding bigint, at timestamptz DEFAULT now())").await;
+    database
+        .execute("CREATE TABLE runs (name text, padding bigint, at timestamptz DEFAULT now())")
+        .await;
     TestService::start_on(WITH_JOBS, yaml, database).await
 }
 
@@ -96,7 +122,10 @@ async fn enqueue(service: &TestService, job: Enqueue) {
 }
 
 async fn runs(service: &TestService, name: &str) -> i64 {
-    service.database.number(&format!("SELECT count(*) FROM runs WHERE name = '{name}'")).await
+    service
+        .database
+        .number(&format!("SELECT count(*) FROM runs WHERE name = '{name}'"))
+        .await
 }
 
 async fn status(service: &TestService) -> Value {
@@ -109,8 +138,19 @@ async fn a_job_commits_with_its_callers_transaction_and_can_fan_out() {
     let mut connection = service.database.connect().await;
     for name in ["undone", "parent"] {
         let mut transaction = connection.begin().await.unwrap();
-        Enqueue::new(&Journal(Step { children: 3, ..named(name) })).on(&mut transaction).await.unwrap();
-        if name == "parent" { transaction.commit().await } else { transaction.rollback().await }.unwrap();
+        Enqueue::new(&Journal(Step {
+            children: 3,
+            ..named(name)
+        }))
+        .on(&mut transaction)
+        .await
+        .unwrap();
+        if name == "parent" {
+            transaction.commit().await
+        } else {
+            transaction.rollback().await
+        }
+        .unwrap();
     }
     service.run_jobs(1).await;
     assert_eq!(
@@ -122,7 +162,11 @@ async fn a_job_commits_with_its_callers_transaction_and_can_fan_out() {
     );
     service.run_jobs(10).await;
     assert_eq!(
-        [runs(&service, "undone").await, runs(&service, "parent").await, runs(&service, "child").await],
+        [
+            runs(&service, "undone").await,
+            runs(&service, "parent").await,
+            runs(&service, "child").await
+        ],
         [0, 1, 3 + 6 + 6]
     );
 }
@@ -130,33 +174,73 @@ async fn a_job_commits_with_its_callers_transaction_and_can_fan_out() {
 #[tokio::test]
 async fn a_transient_job_becomes_a_dead_letter_that_can_be_retried_or_discarded() {
     let service = without_worker().await;
-    enqueue(&service, Enqueue::new(&Transient(Step { fails_until_run: 5, ..named("fails") }))).await;
+    enqueue(
+        &service,
+        Enqueue::new(&Transient(Step {
+            fails_until_run: 5,
+            ..named("fails")
+        })),
+    )
+    .await;
     enqueue(&service, Enqueue::new(&Transient(named("panics")))).await;
     service.run_jobs(10).await;
-    assert_eq!([runs(&service, "fails").await, runs(&service, "panics").await], [3, 3]);
+    assert_eq!(
+        [
+            runs(&service, "fails").await,
+            runs(&service, "panics").await
+        ],
+        [3, 3]
+    );
 
     let letters = status(&service).await["deadLetters"].take();
-    let letter =
-        |error: &str| letters.as_array().unwrap().iter().find(|letter| letter["error"] == error).unwrap();
+    let letter = |error: &str| {
+        letters
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|letter| letter["error"] == error)
+            .unwrap()
+    };
     assert!(letter("not yet")["expiresAt"].is_string());
     service
-        .call("POST", &format!("/actuator/jobs/deadletters/{}/retry", letter("not yet")["id"]))
+        .call(
+            "POST",
+            &format!(
+                "/actuator/jobs/deadletters/{}/retry",
+                letter("not yet")["id"]
+            ),
+        )
         .await
         .assert(204);
     let discard = format!("/actuator/jobs/deadletters/{}", letter("it panicked")["id"]);
     service.delete(&discard).await.assert(204);
     service.delete(&discard).await.assert(404);
     service.run_jobs(10).await;
-    assert_eq!([runs(&service, "fails").await, runs(&service, "panics").await], [5, 3]);
+    assert_eq!(
+        [
+            runs(&service, "fails").await,
+            runs(&service, "panics").await
+        ],
+        [5, 3]
+    );
     assert_eq!(status(&service).await["deadLetters"], serde_json::json!([]));
 }
 
 #[tokio::test]
 async fn a_journal_job_is_retried_for_ever_with_a_capped_backoff() {
-    let service =
-        start_on(TestDatabase::new().await, "gmap.role: api\ngmap.jobs: { backoff: 1m, maxBackoff: 10m }")
-            .await;
-    enqueue(&service, Enqueue::new(&Journal(Step { fails_until_run: 31, ..named("stubborn") }))).await;
+    let service = start_on(
+        TestDatabase::new().await,
+        "gmap.role: api\ngmap.jobs: { backoff: 1m, maxBackoff: 10m }",
+    )
+    .await;
+    enqueue(
+        &service,
+        Enqueue::new(&Journal(Step {
+            fails_until_run: 31,
+            ..named("stubborn")
+        })),
+    )
+    .await;
     let mut waits = Vec::new();
     for rounds in [1, 1, 1, 27] {
         service.run_jobs(rounds).await;
@@ -181,22 +265,37 @@ async fn retry_later_is_no_failure_and_a_key_keeps_one_job_waiting() {
     for _ in 0..3 {
         enqueue(
             &service,
-            Enqueue::new(&Transient(Step { waits_until_run: 8, ..named("patient") })).key("one"),
+            Enqueue::new(&Transient(Step {
+                waits_until_run: 8,
+                ..named("patient")
+            }))
+            .key("one"),
         )
         .await;
     }
     service.run_jobs(1).await;
     let queue = status(&service).await["queues"][1].take();
-    assert_eq!((&queue["job"], &queue["depth"], &queue["due"]), (&"transient".into(), &1.into(), &0.into()));
+    assert_eq!(
+        (&queue["job"], &queue["depth"], &queue["due"]),
+        (&"transient".into(), &1.into(), &0.into())
+    );
     service.run_jobs(20).await;
     assert_eq!(runs(&service, "patient").await, 8);
-    assert_eq!(service.meter("gmap.jobs.runs?tag=outcome:failed").await, 0.0);
+    assert_eq!(
+        service.meter("gmap.jobs.runs?tag=outcome:failed").await,
+        0.0
+    );
 }
 
 #[tokio::test]
 async fn payloads_may_be_large_and_may_gain_and_lose_fields() {
     let service = without_worker().await;
-    let padded = |bytes| Enqueue::new(&Transient(Step { padding: "x".repeat(bytes), ..named("large") }));
+    let padded = |bytes| {
+        Enqueue::new(&Transient(Step {
+            padding: "x".repeat(bytes),
+            ..named("large")
+        }))
+    };
     enqueue(&service, padded(MAX_PAYLOAD_BYTES - 200)).await;
     assert!(
         padded(MAX_PAYLOAD_BYTES + 200)
@@ -208,11 +307,16 @@ async fn payloads_may_be_large_and_may_gain_and_lose_fields() {
     );
     service
         .database
-        .execute(r#"SELECT graphile_worker.add_job('journal', '{"data":{"name":"old","removed":1}}')"#)
+        .execute(
+            r#"SELECT graphile_worker.add_job('journal', '{"data":{"name":"old","removed":1}}')"#,
+        )
         .await;
     service.run_jobs(1).await;
     assert_eq!(
-        service.database.number("SELECT max(padding) FROM runs").await as usize,
+        service
+            .database
+            .number("SELECT max(padding) FROM runs")
+            .await as usize,
         MAX_PAYLOAD_BYTES - 200
     );
     assert_eq!(runs(&service, "old").await, 1);
@@ -229,8 +333,14 @@ async fn an_unreadable_payload_or_an_unknown_type_blocks_nothing_and_is_kept() {
         )
         .await;
     enqueue(&service, Enqueue::new(&Journal(named("behind")))).await;
-    until("the job behind them has run", async || runs(&service, "behind").await == 1).await;
-    until("the letter is there", async || status(&service).await["deadLetters"][0]["job"] == "journal").await;
+    until("the job behind them has run", async || {
+        runs(&service, "behind").await == 1
+    })
+    .await;
+    until("the letter is there", async || {
+        status(&service).await["deadLetters"][0]["job"] == "journal"
+    })
+    .await;
 
     let status = status(&service).await;
     assert!(status["deadLetters"][0]["expiresAt"].is_null());
@@ -239,7 +349,10 @@ async fn an_unreadable_payload_or_an_unknown_type_blocks_nothing_and_is_kept() {
         (&"newer".into(), &false.into())
     );
     until("depth and age are meters", async || {
-        service.meter("gmap.jobs.oldest.age.seconds?tag=task:newer").await > 0.0
+        service
+            .meter("gmap.jobs.oldest.age.seconds?tag=task:newer")
+            .await
+            > 0.0
     })
     .await;
     assert_eq!(service.meter("gmap.jobs.depth?tag=task:newer").await, 1.0);
@@ -248,25 +361,37 @@ async fn an_unreadable_payload_or_an_unknown_type_blocks_nothing_and_is_kept() {
 #[tokio::test]
 async fn replicas_that_start_together_migrate_safely_and_fire_each_tick_once() {
     let database = TestDatabase::new().await;
-    database.execute("CREATE TABLE runs (name text, padding bigint)").await;
+    database
+        .execute("CREATE TABLE runs (name text, padding bigint)")
+        .await;
     let yaml = "gmap.jobs.schedules.transient: { fixedRate: 1h, initialDelay: 0 }";
     let replicas = futures_util::future::join_all(
         (0..3).map(|_| TestService::start_on(WITH_JOBS, yaml, database.clone())),
     )
     .await;
     for tick in 1..=5 {
-        until("it has ticked", async || runs(&replicas[0], "tick").await >= tick).await;
+        until("it has ticked", async || {
+            runs(&replicas[0], "tick").await >= tick
+        })
+        .await;
         if tick < 5 {
-            database.execute("UPDATE gmap_jobs.schedules SET next_run = now()").await;
+            database
+                .execute("UPDATE gmap_jobs.schedules SET next_run = now()")
+                .await;
         }
     }
     assert!(status(&replicas[1]).await["schedules"][0]["lastRun"].is_string());
     for replica in replicas {
-        assert_eq!(replica.meter("gmap.tasks.restarts?tag=task:start-up").await, 0.0);
+        assert_eq!(
+            replica.meter("gmap.tasks.restarts?tag=task:start-up").await,
+            0.0
+        );
         replica.running.shut_down().await.unwrap();
     }
     assert_eq!(
-        database.number("SELECT (SELECT count(*) FROM runs) + count(*) FROM graphile_worker.jobs").await,
+        database
+            .number("SELECT (SELECT count(*) FROM runs) + count(*) FROM graphile_worker.jobs")
+            .await,
         5
     );
 }
@@ -274,8 +399,11 @@ async fn replicas_that_start_together_migrate_safely_and_fire_each_tick_once() {
 #[tokio::test]
 async fn cron_with_seconds_stops_start_up() {
     let yaml = "gmap.jobs.schedules.transient.cron: '30 0 8 * * *'";
-    let error =
-        TestService::launch(WITH_JOBS, yaml, TestDatabase::new().await).await.err().unwrap().to_string();
+    let error = TestService::launch(WITH_JOBS, yaml, TestDatabase::new().await)
+        .await
+        .err()
+        .unwrap()
+        .to_string();
     assert!(
         error.contains("gmap.jobs.schedules.transient.cron: the first of six fields is seconds"),
         "{error}"
@@ -290,8 +418,15 @@ async fn a_worker_outlives_a_crash_of_postgres_and_takes_up_a_dead_workers_jobs(
     )
     .await;
     enqueue(&service, Enqueue::new(&Transient(named("panics")))).await;
-    until("there is a dead letter", async || status(&service).await["deadLetters"][0].is_object()).await;
-    enqueue(&service, Enqueue::new(&Journal(named("orphan"))).after(Duration::from_secs(3600))).await;
+    until("there is a dead letter", async || {
+        status(&service).await["deadLetters"][0].is_object()
+    })
+    .await;
+    enqueue(
+        &service,
+        Enqueue::new(&Journal(named("orphan"))).after(Duration::from_secs(3600)),
+    )
+    .await;
     service.database.execute("UPDATE graphile_worker._private_jobs SET run_at = now(), locked_at = now(), locked_by = 'gone' WHERE run_at > now()").await;
 
     service.database.server.postgres.lock().kill().unwrap();
@@ -300,7 +435,10 @@ async fn a_worker_outlives_a_crash_of_postgres_and_takes_up_a_dead_workers_jobs(
     })
     .await;
     service.database.server.postgres.lock().start().unwrap();
-    until("the job is taken up", async || runs(&service, "orphan").await == 1).await;
+    until("the job is taken up", async || {
+        runs(&service, "orphan").await == 1
+    })
+    .await;
     until("the letter has expired", async || {
         service.get("/actuator/jobs").await.body["deadLetters"] == serde_json::json!([])
     })
@@ -311,7 +449,15 @@ async fn a_worker_outlives_a_crash_of_postgres_and_takes_up_a_dead_workers_jobs(
 #[tokio::test]
 async fn a_job_that_is_unlocked_while_it_runs_is_not_lost() {
     let service = without_worker().await;
-    enqueue(&service, Enqueue::new(&Journal(Step { waits_until_run: 3, ..named("swept") })).key("one")).await;
+    enqueue(
+        &service,
+        Enqueue::new(&Journal(Step {
+            waits_until_run: 3,
+            ..named("swept")
+        }))
+        .key("one"),
+    )
+    .await;
     service.run_jobs(10).await;
     assert_eq!(runs(&service, "swept").await, 3);
 }
@@ -320,25 +466,50 @@ async fn a_job_that_is_unlocked_while_it_runs_is_not_lost() {
 async fn a_schedule_whose_job_keeps_failing_keeps_one_row() {
     let yaml = "gmap.jobs: { backoff: 1h, maxBackoff: 1h, schedules.journal.fixedRate: 1h }";
     let service = start_on(TestDatabase::new().await, yaml).await;
-    let count = async |what: &str| service.database.number(&format!("SELECT count(*) FROM {what}")).await;
-    until("it waits to be retried", async || count("graphile_worker.jobs WHERE run_at > now()").await == 1)
-        .await;
+    let count = async |what: &str| {
+        service
+            .database
+            .number(&format!("SELECT count(*) FROM {what}"))
+            .await
+    };
+    until("it waits to be retried", async || {
+        count("graphile_worker.jobs WHERE run_at > now()").await == 1
+    })
+    .await;
     for _ in 0..3 {
-        service.database.execute("UPDATE gmap_jobs.schedules SET next_run = now()").await;
-        until("it has ticked", async || count("gmap_jobs.schedules WHERE next_run > now()").await == 1).await;
+        service
+            .database
+            .execute("UPDATE gmap_jobs.schedules SET next_run = now()")
+            .await;
+        until("it has ticked", async || {
+            count("gmap_jobs.schedules WHERE next_run > now()").await == 1
+        })
+        .await;
     }
-    assert_eq!(count("graphile_worker.jobs WHERE run_at > now() + '1m'").await, 1);
+    assert_eq!(
+        count("graphile_worker.jobs WHERE run_at > now() + '1m'").await,
+        1
+    );
     assert_eq!(runs(&service, "hopeless").await, 1);
 }
 
 #[tokio::test]
 async fn a_schedule_goes_on_after_the_clock_is_set_back() {
-    let service = start_on(TestDatabase::new().await, "gmap.jobs.schedules.transient.fixedRate: 1s").await;
+    let service = start_on(
+        TestDatabase::new().await,
+        "gmap.jobs.schedules.transient.fixedRate: 1s",
+    )
+    .await;
     until("it has ticked", async || runs(&service, "tick").await > 0).await;
     service
         .database
-        .execute("UPDATE gmap_jobs.schedules SET next_run = next_run + '1d', last_run = last_run + '1d'")
+        .execute(
+            "UPDATE gmap_jobs.schedules SET next_run = next_run + '1d', last_run = last_run + '1d'",
+        )
         .await;
     let before = runs(&service, "tick").await;
-    until("it ticks again", async || runs(&service, "tick").await > before + 2).await;
+    until("it ticks again", async || {
+        runs(&service, "tick").await > before + 2
+    })
+    .await;
 }

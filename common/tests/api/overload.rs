@@ -6,7 +6,13 @@ use crate::sample::{start, start_with_stub};
 async fn statuses(service: &TestService, path: &str, forwarded: &str, count: usize) -> Vec<u16> {
     let mut statuses = Vec::new();
     for _ in 0..count {
-        statuses.push(service.get(path).header("x-forwarded-for", forwarded).await.status);
+        statuses.push(
+            service
+                .get(path)
+                .header("x-forwarded-for", forwarded)
+                .await
+                .status,
+        );
     }
     statuses
 }
@@ -23,15 +29,34 @@ async fn tenants_are_throttled_apart_with_overrides_and_soft_limits() {
         ",
     )
     .await;
-    assert_eq!(statuses(&service, "/tenants/acme", "", 3).await, [200, 200, 429]);
-    assert_eq!(statuses(&service, "/tenants/Big.Co", "", 4).await, [200, 200, 200, 429]);
+    assert_eq!(
+        statuses(&service, "/tenants/acme", "", 3).await,
+        [200, 200, 429]
+    );
+    assert_eq!(
+        statuses(&service, "/tenants/Big.Co", "", 4).await,
+        [200, 200, 200, 429]
+    );
     assert_eq!(statuses(&service, "/tenants/free", "", 4).await, [200; 4]);
 
     let refused = service.get("/tenants/acme").await;
-    assert_eq!(refused.assert_problem(429, "throttled"), "this tenant is over its limit of 2/h");
+    assert_eq!(
+        refused.assert_problem(429, "throttled"),
+        "this tenant is over its limit of 2/h"
+    );
     assert!((3500..=3600).contains(&refused.header("retry-after").parse().unwrap()));
-    assert_eq!(service.meter("gmap.requests.throttled?tag=limit:hard").await, 3.0);
-    assert_eq!(service.meter("gmap.requests.throttled?tag=limit:soft").await, 3.0);
+    assert_eq!(
+        service
+            .meter("gmap.requests.throttled?tag=limit:hard")
+            .await,
+        3.0
+    );
+    assert_eq!(
+        service
+            .meter("gmap.requests.throttled?tag=limit:soft")
+            .await,
+        3.0
+    );
 }
 
 #[tokio::test]
@@ -43,8 +68,16 @@ async fn a_forwarded_address_counts_only_from_a_trusted_proxy() {
     assert_eq!(statuses(&service, "/vital/1", "", 2).await, [200, 200]);
     service.get("/actuator/health").await.assert(200);
 
-    service.refresh(&format!("{limits}\ngmap.throttle.trustedProxies: 127.0.0.0/8")).await.assert(200);
-    assert_eq!(statuses(&service, "/things", "192.0.2.1", 2).await, [200, 429]);
+    service
+        .refresh(&format!(
+            "{limits}\ngmap.throttle.trustedProxies: 127.0.0.0/8"
+        ))
+        .await
+        .assert(200);
+    assert_eq!(
+        statuses(&service, "/things", "192.0.2.1", 2).await,
+        [200, 429]
+    );
     assert_eq!(
         statuses(&service, "/things", "192.0.2.9, 192.0.2.1", 1).await,
         [429],
@@ -52,7 +85,10 @@ async fn a_forwarded_address_counts_only_from_a_trusted_proxy() {
     );
     assert_eq!(statuses(&service, "/things", "192.0.2.2", 1).await, [200]);
 
-    service.refresh(&format!("{limits}\ngmap.throttle.enabled: false")).await.assert(200);
+    service
+        .refresh(&format!("{limits}\ngmap.throttle.enabled: false"))
+        .await
+        .assert(200);
     assert_eq!(statuses(&service, "/things", "", 2).await, [200, 200]);
 }
 
@@ -83,19 +119,33 @@ async fn load_is_shed_lowest_priority_first_while_the_admin_routes_answer() {
             until("one more is stuck", async || other.calls() > stuck).await;
         }
     }
-    service.get("/things").await.assert_problem(503, "overloaded");
+    service
+        .get("/things")
+        .await
+        .assert_problem(503, "overloaded");
     service.get("/actuator/health").await.assert(200);
     service.get("/admin/monitor/data").await.assert(200);
-    assert_eq!(service.meter("gmap.requests.shed?tag=priority:lists").await, 5.0);
+    assert_eq!(
+        service.meter("gmap.requests.shed?tag=priority:lists").await,
+        5.0
+    );
 }
 
 #[tokio::test]
 async fn calls_stuck_on_a_dependency_get_nothing_else_shed() {
-    let (service, other) = start_with_stub("gmap.shedding.lists: 8\ngmap.other.readTimeout: 1m").await;
+    let (service, other) =
+        start_with_stub("gmap.shedding.lists: 8\ngmap.other.readTimeout: 1m").await;
     other.hang();
     let calls: Vec<_> = (0..20).map(|_| service.get("/other/x").spawn()).collect();
-    until("all but six are refused", async || calls.iter().filter(|call| call.is_finished()).count() == 14)
-        .await;
+    until("all but six are refused", async || {
+        calls.iter().filter(|call| call.is_finished()).count() == 14
+    })
+    .await;
     service.get("/things").await.assert(200);
-    assert_eq!(service.meter("gmap.client.refused?tag=reason:in_progress").await, 14.0);
+    assert_eq!(
+        service
+            .meter("gmap.client.refused?tag=reason:in_progress")
+            .await,
+        14.0
+    );
 }

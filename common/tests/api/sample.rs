@@ -37,20 +37,33 @@ struct Parts {
 }
 
 fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
-    let parts =
-        Parts { database: app.database.clone(), throttle: app.throttle.clone(), other: app.client("other")? };
-    if app.config.fixed(|root| root.get("sample.hasBrokenTask", false))? {
-        app.tasks.spawn("broken", || async { Err(TaskError::Fault("a bug".to_owned())) });
+    let parts = Parts {
+        database: app.database.clone(),
+        throttle: app.throttle.clone(),
+        other: app.client("other")?,
+    };
+    if app
+        .config
+        .fixed(|root| root.get("sample.hasBrokenTask", false))?
+    {
+        app.tasks.spawn("broken", || async {
+            Err(TaskError::Fault("a bug".to_owned()))
+        });
     }
     let routes = OpenApiRouter::new()
-        .route("/things", get(async || "[]").post(async |Json(body): Json<Value>| Json(body)))
+        .route(
+            "/things",
+            get(async || "[]").post(async |Json(body): Json<Value>| Json(body)),
+        )
         .route("/things/{id}", get(async || "{}"))
         .route("/vital/{id}", get(async || "{}"))
         .route("/large", get(async || vec![b' '; 50 << 20]))
         .route("/panic", get(async || -> () { panic!("a bug") }))
         .route(
             "/tenants/{id}",
-            get(async |State(parts): State<Parts>, Path(id): Path<String>| parts.throttle.check_tenant(&id)),
+            get(async |State(parts): State<Parts>, Path(id): Path<String>| {
+                parts.throttle.check_tenant(&id)
+            }),
         )
         .route("/other/{step}", any(call_other))
         .route("/prepared", get(select_all_things))
@@ -64,7 +77,11 @@ async fn call_other(
     Path(step): Path<String>,
 ) -> ApiResult<Json<Value>> {
     let request = Request::new(method, "/at/{step}", &[&step]);
-    let request = if step == "keyed" { request.idempotency_key("k".to_owned()) } else { request };
+    let request = if step == "keyed" {
+        request.idempotency_key("k".to_owned())
+    } else {
+        request
+    };
     match parts.other.send(&request).await? {
         Reply::Value(value) => Ok(Json(value)),
         Reply::Problem(problem) => Ok(Json(problem.into())),
@@ -78,7 +95,10 @@ struct Sql {
     text: String,
 }
 
-async fn run_sql(State(Parts { database, .. }): State<Parts>, Json(sql): Json<Sql>) -> ApiResult<()> {
+async fn run_sql(
+    State(Parts { database, .. }): State<Parts>,
+    Json(sql): Json<Sql>,
+) -> ApiResult<()> {
     let share = match sql.share.as_str() {
         "reads" => database.reads().clone(),
         "jobs" => database.jobs().clone(),
@@ -92,7 +112,8 @@ async fn run_sql(State(Parts { database, .. }): State<Parts>, Json(sql): Json<Sq
 }
 
 async fn select_all_things(State(parts): State<Parts>) -> ApiResult<()> {
-    let select = async |db: &mut PgConnection| sqlx::query("SELECT * FROM things").execute(db).await;
+    let select =
+        async |db: &mut PgConnection| sqlx::query("SELECT * FROM things").execute(db).await;
     parts.database.writes("acme").transaction(select).await?;
     Ok(())
 }
@@ -108,7 +129,10 @@ pub(crate) async fn start(yaml: &str) -> TestService {
 /// The service, and a stub as the dependency `other`.
 pub(crate) async fn start_with_stub(yaml: &str) -> (TestService, Stub) {
     let stub = Stub::start().await;
-    (start(&format!("gmap.other.url: {}\n---\n{yaml}", stub.url)).await, stub)
+    (
+        start(&format!("gmap.other.url: {}\n---\n{yaml}", stub.url)).await,
+        stub,
+    )
 }
 
 pub(crate) async fn answer_after(millis: u64) -> &'static str {

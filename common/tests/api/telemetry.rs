@@ -14,7 +14,10 @@ async fn statsd_lines(yaml: &str, wanted: &[&str]) -> Vec<String> {
     .await;
     let (mut lines, mut packet) = (Vec::<String>::new(), [0; 2048]);
     let receive = async {
-        while !wanted.iter().all(|start| lines.iter().any(|line| line.starts_with(start))) {
+        while !wanted
+            .iter()
+            .all(|start| lines.iter().any(|line| line.starts_with(start)))
+        {
             service.get("/things/1").await.assert(200);
             lines.extend(
                 std::iter::from_fn(|| {
@@ -30,7 +33,12 @@ async fn statsd_lines(yaml: &str, wanted: &[&str]) -> Vec<String> {
             );
         }
     };
-    assert!(tokio::time::timeout(Duration::from_secs(60), receive).await.is_ok(), "{lines:#?}");
+    assert!(
+        tokio::time::timeout(Duration::from_secs(60), receive)
+            .await
+            .is_ok(),
+        "{lines:#?}"
+    );
     lines
 }
 
@@ -38,13 +46,21 @@ async fn statsd_lines(yaml: &str, wanted: &[&str]) -> Vec<String> {
 async fn statsd_gets_plain_buckets_under_the_prefix() {
     let lines = statsd_lines(
         "",
-        &["qa.sample.all.a-b-c.logs.ERROR:", "qa.sample.all.a-b-c.http.server.requests.200.mean:"],
+        &[
+            "qa.sample.all.a-b-c.logs.ERROR:",
+            "qa.sample.all.a-b-c.http.server.requests.200.mean:",
+        ],
     )
     .await;
     for line in &lines {
-        let (value, kind) = line.split_once(':').and_then(|(_, rest)| rest.split_once('|')).unwrap();
+        let (value, kind) = line
+            .split_once(':')
+            .and_then(|(_, rest)| rest.split_once('|'))
+            .unwrap();
         assert!(
-            value.parse::<f64>().is_ok() && ["c", "g", "ms"].contains(&kind) && !line.contains("things"),
+            value.parse::<f64>().is_ok()
+                && ["c", "g", "ms"].contains(&kind)
+                && !line.contains("things"),
             "{line}"
         );
     }

@@ -26,8 +26,14 @@ pub enum CircuitState {
 
 impl CircuitState {
     /// Every state.
-    pub const ALL: &[Self] =
-        &[Self::Closed, Self::Open, Self::HalfOpen, Self::Disabled, Self::ForcedOpen, Self::MetricsOnly];
+    pub const ALL: &[Self] = &[
+        Self::Closed,
+        Self::Open,
+        Self::HalfOpen,
+        Self::Disabled,
+        Self::ForcedOpen,
+        Self::MetricsOnly,
+    ];
 }
 
 /// Resilience4j's name for the state, such as `HALF_OPEN`.
@@ -133,25 +139,52 @@ impl CircuitBreakerConfig {
     }
 
     pub(super) fn validate(&self) -> Result<(), InvalidConfig> {
-        let percentage = |value, field| ensure((1.0..=100.0).contains(&value), field, "from 1 to 100");
+        let percentage =
+            |value, field| ensure((1.0..=100.0).contains(&value), field, "from 1 to 100");
         percentage(self.failure_rate_threshold, "failure_rate_threshold")?;
         percentage(self.slow_call_rate_threshold, "slow_call_rate_threshold")?;
-        let size = |value, field| ensure((1..=MAX_WINDOW).contains(&value), field, "from 1 to 1000000");
+        let size = |value, field| {
+            ensure(
+                (1..=MAX_WINDOW).contains(&value),
+                field,
+                "from 1 to 1000000",
+            )
+        };
         size(self.sliding_window_size, "sliding_window_size")?;
         size(
             self.permitted_number_of_calls_in_half_open_state,
             "permitted_number_of_calls_in_half_open_state",
         )?;
-        ensure(self.minimum_number_of_calls >= 1, "minimum_number_of_calls", "at least 1")?;
-        ensure(!self.slow_call_duration_threshold.is_zero(), "slow_call_duration_threshold", "above 0")?;
-        ensure(self.wait_in_open_state.wait.as_millis() >= 1, "wait_in_open_state", "at least 1ms")?;
+        ensure(
+            self.minimum_number_of_calls >= 1,
+            "minimum_number_of_calls",
+            "at least 1",
+        )?;
+        ensure(
+            !self.slow_call_duration_threshold.is_zero(),
+            "slow_call_duration_threshold",
+            "above 0",
+        )?;
+        ensure(
+            self.wait_in_open_state.wait.as_millis() >= 1,
+            "wait_in_open_state",
+            "at least 1ms",
+        )?;
         if let Some(limit) = self.max_wait_duration_in_half_open_state {
-            ensure(limit.as_millis() >= 1, "max_wait_duration_in_half_open_state", "at least 1ms")?;
+            ensure(
+                limit.as_millis() >= 1,
+                "max_wait_duration_in_half_open_state",
+                "at least 1ms",
+            )?;
             ensure_bounded(limit, "max_wait_duration_in_half_open_state")?;
         }
         let after_wait = self.transition_to_state_after_wait_duration;
         let decides = matches!(after_wait, CircuitState::Open | CircuitState::Closed);
-        ensure(decides, "transition_to_state_after_wait_duration", "open or closed")?;
+        ensure(
+            decides,
+            "transition_to_state_after_wait_duration",
+            "open or closed",
+        )?;
         self.wait_in_open_state.validate()
     }
 }

@@ -22,7 +22,10 @@ pub enum CircuitBreakerEvent {
     NotPermitted,
     /// The state changed.
     #[non_exhaustive]
-    StateTransition { from: CircuitState, to: CircuitState },
+    StateTransition {
+        from: CircuitState,
+        to: CircuitState,
+    },
     /// The breaker was reset.
     Reset,
     /// The percentage of failures reached its threshold.
@@ -98,6 +101,9 @@ impl Tally {
     }
 
     pub(super) fn totals(&self) -> CallTotals {
-        CallTotals { max_time: self.current.max_time.max(self.previous_max), ..self.current }
+        CallTotals {
+            max_time: self.current.max_time.max(self.previous_max),
+            ..self.current
+        }
     }
 }

@@ -85,7 +85,11 @@ impl CircuitBreaker {
             GATED => self.acquire_gated(started)?,
             period => period,
         };
-        Ok(CircuitPermit { breaker: self, period, started })
+        Ok(CircuitPermit {
+            breaker: self,
+            period,
+            started,
+        })
     }
 
     fn acquire_gated(&self, now: Instant) -> Result<u64, Refusal> {
@@ -116,7 +120,9 @@ impl CircuitBreaker {
 
     /// Only the state transitions, so that a flood of calls cannot crowd one out.
     pub fn transitions(&self) -> Subscription<CircuitBreakerEvent> {
-        self.0.events.subscribe_to(|event| matches!(event, CircuitBreakerEvent::StateTransition { .. }))
+        self.0
+            .events
+            .subscribe_to(|event| matches!(event, CircuitBreakerEvent::StateTransition { .. }))
     }
 
     /// Moves to `state` by hand, from any state. Calls in progress no longer count.
@@ -149,9 +155,14 @@ impl CircuitBreaker {
     #[cold]
     fn announce(&self, mut machine: MutexGuard<'_, Machine>, now: Instant) {
         machine.changed = false;
-        self.0
-            .free_period
-            .store(if machine.admits_all() { machine.period } else { GATED }, Ordering::Release);
+        self.0.free_period.store(
+            if machine.admits_all() {
+                machine.period
+            } else {
+                GATED
+            },
+            Ordering::Release,
+        );
         self.set_timer(machine.timer().map(|(due, _)| due));
         let events = std::mem::take(&mut machine.pending);
         for event in &events {
@@ -163,8 +174,17 @@ impl CircuitBreaker {
         let name = self.name();
         for event in events {
             match (event, open_for) {
-                (CircuitBreakerEvent::StateTransition { from, to: CircuitState::Open }, Some(wait)) => {
-                    tracing::warn!("circuit breaker {name} went from {from} to OPEN for {}", wait.show());
+                (
+                    CircuitBreakerEvent::StateTransition {
+                        from,
+                        to: CircuitState::Open,
+                    },
+                    Some(wait),
+                ) => {
+                    tracing::warn!(
+                        "circuit breaker {name} went from {from} to OPEN for {}",
+                        wait.show()
+                    );
                 }
                 (CircuitBreakerEvent::StateTransition { from, to }, _) => {
                     tracing::info!("circuit breaker {name} went from {from} to {to}");
@@ -176,16 +196,18 @@ impl CircuitBreaker {
 
     /// The task only makes the event prompt: without a runtime, the next use catches up instead.
     fn set_timer(&self, due: Option<Instant>) {
-        let task = due.zip(tokio::runtime::Handle::try_current().ok()).map(|(due, runtime)| {
-            let shared = Arc::downgrade(&self.0);
-            let wake = async move {
-                tokio::time::sleep_until(due).await;
-                if let Some(shared) = shared.upgrade() {
-                    Self(shared).state();
-                }
-            };
-            runtime.spawn(wake).abort_handle()
-        });
+        let task = due
+            .zip(tokio::runtime::Handle::try_current().ok())
+            .map(|(due, runtime)| {
+                let shared = Arc::downgrade(&self.0);
+                let wake = async move {
+                    tokio::time::sleep_until(due).await;
+                    if let Some(shared) = shared.upgrade() {
+                        Self(shared).state();
+                    }
+                };
+                runtime.spawn(wake).abort_handle()
+            });
         if let Some(replaced) = std::mem::replace(&mut *self.0.timer.lock(), task) {
             replaced.abort();
         }
@@ -209,7 +231,10 @@ impl CircuitPermit<'_> {
         let (breaker, period, duration) = self.disarm(now);
         breaker.update(now, |machine| {
             if machine.reports_calls() {
-                breaker.0.events.publish(|| CircuitBreakerEvent::Success { duration });
+                breaker
+                    .0
+                    .events
+                    .publish(|| CircuitBreakerEvent::Success { duration });
             }
             machine.finish(period, Verdict::Success, duration, now);
         });
@@ -218,7 +243,11 @@ impl CircuitPermit<'_> {
     /// The call ended in `error`; the record and ignore lists say what that counts as.
     pub fn error(self, error: &impl Classify) {
         let kind = error.kind();
-        self.finish(|config| config.verdict(kind), describe(error), error.retry_after());
+        self.finish(
+            |config| config.verdict(kind),
+            describe(error),
+            error.retry_after(),
+        );
     }
 
     /// The call counts as a failure whatever the lists say, as when its result is unacceptable.
@@ -265,7 +294,8 @@ impl<'b> CircuitPermit<'b> {
 impl Drop for CircuitPermit<'_> {
     fn drop(&mut self) {
         let now = Instant::now();
-        self.breaker
-            .update(now, |machine| machine.finish(self.period, Verdict::NotCounted, Duration::ZERO, now));
+        self.breaker.update(now, |machine| {
+            machine.finish(self.period, Verdict::NotCounted, Duration::ZERO, now)
+        });
     }
 }

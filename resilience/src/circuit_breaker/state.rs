@@ -8,18 +8,27 @@ use super::config::Verdict;
 use super::event::Tally;
 use super::window::{Sample, Window};
 use super::{
-    CircuitBreakerConfig, CircuitBreakerEvent, CircuitBreakerMetrics, CircuitState, SlidingWindowType,
+    CircuitBreakerConfig, CircuitBreakerEvent, CircuitBreakerMetrics, CircuitState,
+    SlidingWindowType,
 };
 use crate::Refusal;
 
 #[derive(Debug, Clone, Copy)]
 enum Phase {
     Closed,
-    Open { until: Instant },
-    HalfOpen { permits: u32, until: Option<Instant> },
+    Open {
+        until: Instant,
+    },
+    HalfOpen {
+        permits: u32,
+        until: Option<Instant>,
+    },
     Disabled,
     ForcedOpen,
-    MetricsOnly { told_failures: bool, told_slow: bool },
+    MetricsOnly {
+        told_failures: bool,
+        told_slow: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -79,7 +88,10 @@ impl Machine {
     }
 
     pub(super) fn admits_all(&self) -> bool {
-        matches!(self.phase, Phase::Closed | Phase::Disabled | Phase::MetricsOnly { .. })
+        matches!(
+            self.phase,
+            Phase::Closed | Phase::Disabled | Phase::MetricsOnly { .. }
+        )
     }
 
     #[inline]
@@ -123,11 +135,19 @@ impl Machine {
         }
         self.not_permitted += 1;
         self.not_permitted_total += u64::from(self.reports_calls());
-        Err(Refusal::CircuitOpen { retry_after: self.open_for(now) })
+        Err(Refusal::CircuitOpen {
+            retry_after: self.open_for(now),
+        })
     }
 
     #[inline]
-    pub(super) fn finish(&mut self, period: u64, verdict: Verdict, duration: Duration, now: Instant) {
+    pub(super) fn finish(
+        &mut self,
+        period: u64,
+        verdict: Verdict,
+        duration: Duration,
+        now: Instant,
+    ) {
         if !self.reports_calls() {
             return;
         }
@@ -147,7 +167,13 @@ impl Machine {
             return;
         }
         let slow = duration > self.config.slow_call_duration_threshold;
-        self.window.record(Sample { failed: verdict == Verdict::Failure, slow }, now);
+        self.window.record(
+            Sample {
+                failed: verdict == Verdict::Failure,
+                slow,
+            },
+            now,
+        );
         let spotless = self.window.counts.failed == 0 && self.window.counts.slow == 0;
         if !(spotless && matches!(self.phase, Phase::Closed)) && self.window.has_minimum() {
             self.judge(now);
@@ -156,20 +182,34 @@ impl Machine {
 
     fn judge(&mut self, now: Instant) {
         let reached = |count, threshold| self.window.rate(count).filter(|rate| *rate >= threshold);
-        let failures = reached(self.window.counts.failed, self.config.failure_rate_threshold)
-            .map(|rate| CircuitBreakerEvent::FailureRateExceeded { rate });
-        let slow = reached(self.window.counts.slow, self.config.slow_call_rate_threshold)
-            .map(|rate| CircuitBreakerEvent::SlowCallRateExceeded { rate });
+        let failures = reached(
+            self.window.counts.failed,
+            self.config.failure_rate_threshold,
+        )
+        .map(|rate| CircuitBreakerEvent::FailureRateExceeded { rate });
+        let slow = reached(
+            self.window.counts.slow,
+            self.config.slow_call_rate_threshold,
+        )
+        .map(|rate| CircuitBreakerEvent::SlowCallRateExceeded { rate });
         let trips = failures.is_some() || slow.is_some();
         match &mut self.phase {
             Phase::Closed if trips => {
                 self.pending.extend(failures.into_iter().chain(slow));
                 self.enter(CircuitState::Open, now);
             }
-            Phase::HalfOpen { .. } => {
-                self.enter(if trips { CircuitState::Open } else { CircuitState::Closed }, now)
-            }
-            Phase::MetricsOnly { told_failures, told_slow } => {
+            Phase::HalfOpen { .. } => self.enter(
+                if trips {
+                    CircuitState::Open
+                } else {
+                    CircuitState::Closed
+                },
+                now,
+            ),
+            Phase::MetricsOnly {
+                told_failures,
+                told_slow,
+            } => {
                 for (event, told) in [(failures, told_failures), (slow, told_slow)] {
                     if let Some(event) = event.filter(|_| !*told) {
                         *told = true;
@@ -192,16 +232,25 @@ impl Machine {
         };
         self.phase = match to {
             CircuitState::Closed => Phase::Closed,
-            CircuitState::Open => {
-                Phase::Open { until: now + self.config.wait_in_open_state.wait_after(self.openings) }
-            }
+            CircuitState::Open => Phase::Open {
+                until: now + self.config.wait_in_open_state.wait_after(self.openings),
+            },
             CircuitState::HalfOpen => {
-                let until = self.config.max_wait_duration_in_half_open_state.map(|limit| now + limit);
-                Phase::HalfOpen { permits: trials, until }
+                let until = self
+                    .config
+                    .max_wait_duration_in_half_open_state
+                    .map(|limit| now + limit);
+                Phase::HalfOpen {
+                    permits: trials,
+                    until,
+                }
             }
             CircuitState::Disabled => Phase::Disabled,
             CircuitState::ForcedOpen => Phase::ForcedOpen,
-            CircuitState::MetricsOnly => Phase::MetricsOnly { told_failures: false, told_slow: false },
+            CircuitState::MetricsOnly => Phase::MetricsOnly {
+                told_failures: false,
+                told_slow: false,
+            },
         };
         if to == CircuitState::Open {
             // The window stays, to show why the breaker opened.
@@ -209,14 +258,17 @@ impl Machine {
         } else {
             self.not_permitted = 0;
             self.window = match to {
-                CircuitState::HalfOpen => Window::of_calls(trials, self.config.minimum_number_of_calls),
+                CircuitState::HalfOpen => {
+                    Window::of_calls(trials, self.config.minimum_number_of_calls)
+                }
                 _ => sliding_window(&self.config, self.epoch),
             };
         }
         self.period += 1;
         self.changed = true;
         if from != to {
-            self.pending.push(CircuitBreakerEvent::StateTransition { from, to });
+            self.pending
+                .push(CircuitBreakerEvent::StateTransition { from, to });
         }
     }
 
@@ -234,7 +286,11 @@ impl Machine {
     /// The state and a running wait stay. The window starts again only if its shape changes.
     pub(super) fn reconfigure(&mut self, config: CircuitBreakerConfig) {
         let shape = |c: &CircuitBreakerConfig| {
-            (c.sliding_window_type, c.sliding_window_size, c.minimum_number_of_calls)
+            (
+                c.sliding_window_type,
+                c.sliding_window_size,
+                c.minimum_number_of_calls,
+            )
         };
         if shape(&config) != shape(&self.config) && self.admits_all() {
             self.window = sliding_window(&config, self.epoch);

@@ -66,8 +66,15 @@ enum Held {
 
 impl Window {
     pub(super) fn of_calls(size: u32, minimum: u32) -> Self {
-        let held = Held::Calls { size: size as usize, samples: VecDeque::with_capacity(size as usize) };
-        Self { held, minimum: minimum.min(size).into(), counts: Counts::default() }
+        let held = Held::Calls {
+            size: size as usize,
+            samples: VecDeque::with_capacity(size as usize),
+        };
+        Self {
+            held,
+            minimum: minimum.min(size).into(),
+            counts: Counts::default(),
+        }
     }
 
     pub(super) fn of_seconds(size: u32, minimum: u32, epoch: Instant) -> Self {
@@ -76,14 +83,21 @@ impl Window {
             epoch,
             buckets: VecDeque::with_capacity(size.min(600) as usize),
         };
-        Self { held, minimum: minimum.into(), counts: Counts::default() }
+        Self {
+            held,
+            minimum: minimum.into(),
+            counts: Counts::default(),
+        }
     }
 
     #[inline]
     pub(super) fn record(&mut self, sample: Sample, now: Instant) {
         // The usual case: one more good call leaves a window full of them as it is.
-        let all_good = !sample.failed && !sample.slow && self.counts.failed == 0 && self.counts.slow == 0;
-        if !(all_good && matches!(&self.held, Held::Calls { size, samples } if samples.len() == *size)) {
+        let all_good =
+            !sample.failed && !sample.slow && self.counts.failed == 0 && self.counts.slow == 0;
+        if !(all_good
+            && matches!(&self.held, Held::Calls { size, samples } if samples.len() == *size))
+        {
             self.push(sample, now);
         }
     }
@@ -113,9 +127,17 @@ impl Window {
 
     #[inline]
     pub(super) fn expire(&mut self, now: Instant) {
-        let Held::Seconds { size, epoch, buckets } = &mut self.held else { return };
+        let Held::Seconds {
+            size,
+            epoch,
+            buckets,
+        } = &mut self.held
+        else {
+            return;
+        };
         let current = (now - *epoch).as_secs();
-        while let Some((_, counts)) = buckets.pop_front_if(|(second, _)| *second + *size <= current) {
+        while let Some((_, counts)) = buckets.pop_front_if(|(second, _)| *second + *size <= current)
+        {
             self.counts.remove(counts);
         }
     }
@@ -126,6 +148,7 @@ impl Window {
 
     /// In `f32`, as Resilience4j computes it, so that the same calls reach the same threshold.
     pub(super) fn rate(&self, count: u64) -> Option<f32> {
-        self.has_minimum().then(|| count as f32 * 100.0 / self.counts.calls as f32)
+        self.has_minimum()
+            .then(|| count as f32 * 100.0 / self.counts.calls as f32)
     }
 }

@@ -66,7 +66,11 @@ impl RetryConfig {
     pub(super) fn validate(&self) -> Result<(), InvalidConfig> {
         ensure(self.max_attempts >= 1, "max_attempts", "at least 1")?;
         if let Some(budget) = self.budget {
-            ensure((0.0..=1000.0).contains(&budget.percent), "the budget's percent", "from 0 to 1000")?;
+            ensure(
+                (0.0..=1000.0).contains(&budget.percent),
+                "the budget's percent",
+                "from 0 to 1000",
+            )?;
             ensure(budget.reserve >= 1, "the budget's reserve", "at least 1")?;
         }
         self.backoff.validate()

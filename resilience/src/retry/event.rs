@@ -9,7 +9,11 @@ use std::time::Duration;
 pub enum RetryEvent {
     /// An attempt failed, and another follows after `wait`.
     #[non_exhaustive]
-    Retry { attempts: u32, wait: Duration, error: String },
+    Retry {
+        attempts: u32,
+        wait: Duration,
+        error: String,
+    },
     /// A call succeeded after at least one retry.
     #[non_exhaustive]
     Success { attempts: u32, error: String },

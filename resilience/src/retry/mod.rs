@@ -44,8 +44,16 @@ impl Retry {
     }
 
     pub(crate) fn from_valid(name: &str, config: RetryConfig) -> Self {
-        let state = Mutex::new(State { config, spent: 0.0, metrics: RetryMetrics::default() });
-        Self(Arc::new(Shared { state, stopped: watch::Sender::new(false), events: Events::new(name) }))
+        let state = Mutex::new(State {
+            config,
+            spent: 0.0,
+            metrics: RetryMetrics::default(),
+        });
+        Self(Arc::new(Shared {
+            state,
+            stopped: watch::Sender::new(false),
+            events: Events::new(name),
+        }))
     }
 
     /// The name it was given.
@@ -85,7 +93,12 @@ impl Retry {
     }
 
     pub(crate) fn begin(&self, deadline: Option<Instant>) -> Attempts<'_> {
-        Attempts { retry: self, deadline, failed: 0, last_error: String::new() }
+        Attempts {
+            retry: self,
+            deadline,
+            failed: 0,
+            last_error: String::new(),
+        }
     }
 }
 
@@ -97,7 +110,9 @@ impl State {
     }
 
     fn try_spend(&mut self) -> bool {
-        let Some(budget) = self.config.budget else { return true };
+        let Some(budget) = self.config.budget else {
+            return true;
+        };
         let affordable = self.spent + 100.0 <= f64::from(budget.reserve) * 100.0;
         if affordable {
             self.spent += 100.0;
@@ -126,7 +141,10 @@ impl Attempts<'_> {
         } else {
             state.metrics.successful_with_retry += 1;
             drop(state);
-            shared.events.publish(|| RetryEvent::Success { attempts: self.failed, error: self.last_error });
+            shared.events.publish(|| RetryEvent::Success {
+                attempts: self.failed,
+                error: self.last_error,
+            });
         }
     }
 
@@ -143,7 +161,11 @@ impl Attempts<'_> {
     /// What a call returns when its last result still asked for a retry.
     pub(crate) fn unacceptable<T, E>(&self, value: T) -> Result<T, Error<E>> {
         let fails = self.retry.0.state.lock().config.fail_after_max_attempts;
-        if fails { Err(Error::MaxRetriesExceeded) } else { Ok(value) }
+        if fails {
+            Err(Error::MaxRetriesExceeded)
+        } else {
+            Ok(value)
+        }
     }
 
     fn plan(
@@ -166,11 +188,17 @@ impl Attempts<'_> {
         self.failed += 1;
         self.last_error = error;
         let (attempts, most) = (self.failed, state.config.max_attempts);
-        let pause = pause.filter(|_| state.config.honor_retry_after).unwrap_or_default().min(MAX_DURATION);
+        let pause = pause
+            .filter(|_| state.config.honor_retry_after)
+            .unwrap_or_default()
+            .min(MAX_DURATION);
         let wait = state.config.backoff.wait_after(attempts).max(pause);
         let obstacle = if attempts >= most {
             Some("no attempts left")
-        } else if self.deadline.is_some_and(|deadline| Instant::now() + wait >= deadline) {
+        } else if self
+            .deadline
+            .is_some_and(|deadline| Instant::now() + wait >= deadline)
+        {
             Some("the wait would pass the deadline")
         } else if !state.try_spend() {
             Some("the retry budget is used up")
@@ -181,19 +209,30 @@ impl Attempts<'_> {
 
         let error = &self.last_error;
         if let Some(obstacle) = obstacle {
-            tracing::warn!("retry {name}: attempt {attempts} of {most} failed: {error}; {obstacle}");
+            tracing::warn!(
+                "retry {name}: attempt {attempts} of {most} failed: {error}; {obstacle}"
+            );
             self.give_up();
             return None;
         }
-        tracing::warn!("retry {name}: attempt {attempts} of {most} failed: {error}; next in {}", wait.show());
-        shared.events.publish(|| RetryEvent::Retry { attempts, wait, error: error.clone() });
+        tracing::warn!(
+            "retry {name}: attempt {attempts} of {most} failed: {error}; next in {}",
+            wait.show()
+        );
+        shared.events.publish(|| RetryEvent::Retry {
+            attempts,
+            wait,
+            error: error.clone(),
+        });
         Some(wait)
     }
 
     /// Waits, and says whether to go on.
     pub(crate) async fn wait(&self, wait: Duration) -> bool {
         let mut stopped = self.retry.0.stopped.subscribe();
-        let go_on = tokio::time::timeout(wait, stopped.wait_for(|stopped| *stopped)).await.is_err();
+        let go_on = tokio::time::timeout(wait, stopped.wait_for(|stopped| *stopped))
+            .await
+            .is_err();
         if !go_on {
             self.give_up();
         }
@@ -203,6 +242,9 @@ impl Attempts<'_> {
     fn give_up(&self) {
         let shared = &self.retry.0;
         shared.state.lock().metrics.failed_with_retry += 1;
-        shared.events.publish(|| RetryEvent::Error { attempts: self.failed, error: self.last_error.clone() });
+        shared.events.publish(|| RetryEvent::Error {
+            attempts: self.failed,
+            error: self.last_error.clone(),
+        });
     }
 }

@@ -24,26 +24,43 @@ impl Adviser<'_> {
         merged: Option<&Merged>,
         is_instance: bool,
     ) -> Result<(), ConfigError> {
-        let values = merged.map(|merged| &merged.values).or(self.module.values("default"));
-        let instance = Instance { kind: self.kind, values, exceptions: self.exceptions };
+        let values = merged
+            .map(|merged| &merged.values)
+            .or(self.module.values("default"));
+        let instance = Instance {
+            kind: self.kind,
+            values,
+            exceptions: self.exceptions,
+        };
         for unread in &entry.unknown {
             let key = unread.rest.join(".");
-            entry.section.warn(&key, self.explain(entry, unread, instance));
+            entry
+                .section
+                .warn(&key, self.explain(entry, unread, instance));
         }
         let Some(merged) = merged else { return Ok(()) };
         for (key, written, reason) in &merged.dropped {
-            let is_harmless = written.value == instance.value(key) || written.block != entry.section.path();
+            let is_harmless =
+                written.value == instance.value(key) || written.block != entry.section.path();
             if !is_harmless && (is_instance || !self.serves_an_instance(key, written)) {
                 let (origin, effect) = (&written.origin, instance.value(key));
-                entry
-                    .section
-                    .warn(key, format!("has no effect ({origin}): {reason}. In effect: `{key}: {effect}`."));
+                entry.section.warn(
+                    key,
+                    format!("has no effect ({origin}): {reason}. In effect: `{key}: {effect}`."),
+                );
             }
         }
         for (key, written) in &entry.values {
-            if self.kind.key(key).is_some_and(|key| matches!(key.kind, Type::Classes | Type::Predicate)) {
-                for class in
-                    written.value.classes().iter().filter(|class| self.exceptions.kinds(class).is_none())
+            if self
+                .kind
+                .key(key)
+                .is_some_and(|key| matches!(key.kind, Type::Classes | Type::Predicate))
+            {
+                for class in written
+                    .value
+                    .classes()
+                    .iter()
+                    .filter(|class| self.exceptions.kinds(class).is_none())
                 {
                     entry.section.warn(key, unmapped(class, written));
                 }
@@ -53,7 +70,10 @@ impl Adviser<'_> {
     }
 
     fn serves_an_instance(&self, key: &str, written: &Written) -> bool {
-        self.module.instances.values().any(|merged| merged.values.get(key) == Some(written))
+        self.module
+            .instances
+            .values()
+            .any(|merged| merged.values.get(key) == Some(written))
     }
 
     fn explain(&self, entry: &Entry<'_>, unread: &Unread, instance: Instance<'_>) -> String {
@@ -62,10 +82,17 @@ impl Adviser<'_> {
             "baseConfig" => "`baseConfig`".to_owned(),
             _ => format!("`{key}`; in effect: `{key}: {}`", instance.value(key)),
         };
-        let rest = if unread.is_variable() { vec![unread.rest.concat()] } else { unread.rest.clone() };
+        let rest = if unread.is_variable() {
+            vec![unread.rest.concat()]
+        } else {
+            unread.rest.clone()
+        };
         let advice = match rest.as_slice() {
             [] => match self.guess(&entry.name) {
-                Some(key) => format!("It belongs one level down, under a name. Write {}.", working(key)),
+                Some(key) => format!(
+                    "It belongs one level down, under a name. Write {}.",
+                    working(key)
+                ),
                 None => "A name takes a block of keys, not a value.".to_owned(),
             },
             [first, _, ..] if self.kind.keys().any(|key| same_name(key.name, first)) => {
@@ -76,22 +103,33 @@ impl Adviser<'_> {
                 )
             }
             [name @ .., key] if !name.is_empty() => {
-                let key = self
-                    .guess(key)
-                    .map_or_else(String::new, |key| format!(", and the key as {}", working(key)));
+                let key = self.guess(key).map_or_else(String::new, |key| {
+                    format!(", and the key as {}", working(key))
+                });
                 format!(
                     "A dot ends a name, as in Spring: write the name as `\"[{}.{}]\"`{key}.",
                     entry.name,
                     name.join(".")
                 )
             }
-            [.., key] => match (home_of(key).filter(|home| *home != self.kind), self.guess(key)) {
+            [.., key] => match (
+                home_of(key).filter(|home| *home != self.kind),
+                self.guess(key),
+            ) {
                 (Some(home), None) => format!("It belongs under `resilience4j.{home}`."),
                 (Some(home), Some(near)) => {
-                    format!("It belongs under `resilience4j.{home}`; here, write {}.", working(near))
+                    format!(
+                        "It belongs under `resilience4j.{home}`; here, write {}.",
+                        working(near)
+                    )
                 }
                 (None, Some(near)) => format!("Write {}.", working(near)),
-                (None, None) if self.kind.aspect_order().is_some_and(|(order, _)| same_name(order, key)) => {
+                (None, None)
+                    if self
+                        .kind
+                        .aspect_order()
+                        .is_some_and(|(order, _)| same_name(order, key)) =>
+                {
                     format!("It belongs directly under `resilience4j.{}`.", self.kind)
                 }
                 (None, None) => "No key of this policy is like it.".to_owned(),
@@ -101,14 +139,20 @@ impl Adviser<'_> {
     }
 
     fn guess(&self, written: &str) -> Option<&'static str> {
-        let successor =
-            OBSOLETE.iter().find(|(old, new)| same_name(old, written) && self.kind.key(new).is_some());
+        let successor = OBSOLETE
+            .iter()
+            .find(|(old, new)| same_name(old, written) && self.kind.key(new).is_some());
         let names = || self.kind.keys().map(|key| key.name).chain(["baseConfig"]);
         let longer = || {
-            names()
-                .find(|name| name.to_lowercase().starts_with(&written.to_lowercase().replace(['-', '_'], "")))
+            names().find(|name| {
+                name.to_lowercase()
+                    .starts_with(&written.to_lowercase().replace(['-', '_'], ""))
+            })
         };
-        successor.map(|(_, new)| *new).or_else(|| closest(written, names())).or_else(longer)
+        successor
+            .map(|(_, new)| *new)
+            .or_else(|| closest(written, names()))
+            .or_else(longer)
     }
 
     fn warn_of_traps(
@@ -119,7 +163,8 @@ impl Adviser<'_> {
     ) -> Result<(), ConfigError> {
         let section = &entry.section;
         // A config is judged only on what it says itself: its instances may supply the rest.
-        let concerns = |keys: &[&str]| is_instance || keys.iter().all(|key| entry.values.contains_key(key));
+        let concerns =
+            |keys: &[&str]| is_instance || keys.iter().all(|key| entry.values.contains_key(key));
         match self.kind {
             PolicyKind::CircuitBreaker => {
                 let config = instance.circuit_breaker();
@@ -134,9 +179,15 @@ impl Adviser<'_> {
                     );
                     section.warn("minimumNumberOfCalls", message);
                 }
-                let (after, limit) = ("transitionToStateAfterWaitDuration", "maxWaitDurationInHalfOpenState");
+                let (after, limit) = (
+                    "transitionToStateAfterWaitDuration",
+                    "maxWaitDurationInHalfOpenState",
+                );
                 if is_instance && instance.is_set(after) && instance.time(limit).is_zero() {
-                    section.warn(after, format!("has no effect: it needs `{limit}`, which is 0."));
+                    section.warn(
+                        after,
+                        format!("has no effect: it needs `{limit}`, which is 0."),
+                    );
                 }
             }
             PolicyKind::Retry
@@ -165,11 +216,14 @@ impl Adviser<'_> {
                 );
             }
             PolicyKind::ThreadPoolBulkhead if instance.is_set("maxThreadPoolSize") => {
-                let (core, most) =
-                    (instance.whole("coreThreadPoolSize"), instance.whole("maxThreadPoolSize"));
+                let (core, most) = (
+                    instance.whole("coreThreadPoolSize"),
+                    instance.whole("maxThreadPoolSize"),
+                );
                 if core > most {
-                    let problem =
-                        format!("expected a whole number from 1 to `maxThreadPoolSize`, which is {most}");
+                    let problem = format!(
+                        "expected a whole number from 1 to `maxThreadPoolSize`, which is {most}"
+                    );
                     return Err(section.error("coreThreadPoolSize", problem));
                 }
             }
@@ -189,13 +243,17 @@ fn unmapped(class: &str, written: &Written) -> String {
 
 /// The first policy that has this key.
 fn home_of(written: &str) -> Option<PolicyKind> {
-    PolicyKind::ALL.into_iter().find(|kind| kind.keys().any(|key| same_name(key.name, written)))
+    PolicyKind::ALL
+        .into_iter()
+        .find(|kind| kind.keys().any(|key| same_name(key.name, written)))
 }
 
 /// Explains the keys under `resilience4j` that are outside every config and instance.
 pub(super) fn warn_of_strays(root: &Section<'_>) {
     for unread in root.unread() {
-        let Some((first, rest)) = unread.rest.split_first() else { continue };
+        let Some((first, rest)) = unread.rest.split_first() else {
+            continue;
+        };
         let sections = PolicyKind::ALL.map(PolicyKind::section);
         let kind = closest(first, sections)
             .and_then(|name| PolicyKind::ALL.into_iter().find(|k| k.section() == name));
@@ -222,21 +280,35 @@ pub(super) fn warn_of_strays(root: &Section<'_>) {
             }
             _ => format!("The sections are {}.", sections.join(", ")),
         });
-        root.warn(&unread.rest.join("."), format!("ignored, as in Spring ({}). {advice}", unread.origin));
+        root.warn(
+            &unread.rest.join("."),
+            format!("ignored, as in Spring ({}). {advice}", unread.origin),
+        );
     }
 }
 
 /// Notices a whole `resilience4j` block that is misspelled, or indented under something else.
 pub(super) fn warn_of_lost_block(root: &Section<'_>) {
     for steps in root.written() {
-        let is_section = |step: &&str| PolicyKind::ALL.iter().any(|kind| same_name(kind.section(), step));
+        let is_section = |step: &&str| {
+            PolicyKind::ALL
+                .iter()
+                .any(|kind| same_name(kind.section(), step))
+        };
         let starts_block =
             |pair: &[&str]| is_section(&pair[1]) && closest(pair[0], ["resilience4j"]).is_some();
-        let Some(at) = steps.windows(2).position(starts_block) else { continue };
+        let Some(at) = steps.windows(2).position(starts_block) else {
+            continue;
+        };
         let is_in_place = at == 0 && same_name(steps[0], "resilience4j");
         // Log levels and Spring Cloud's own switches use the same words.
-        if !is_in_place && steps.iter().any(|step| ["instances", "configs", "backends"].contains(step)) {
-            let message = "ignored with all below it, as in Spring. Write `resilience4j`, at the top level.";
+        if !is_in_place
+            && steps
+                .iter()
+                .any(|step| ["instances", "configs", "backends"].contains(step))
+        {
+            let message =
+                "ignored with all below it, as in Spring. Write `resilience4j`, at the top level.";
             root.warn(&steps[..=at].join("."), message);
         }
     }

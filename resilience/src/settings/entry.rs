@@ -26,29 +26,44 @@ pub(super) struct Entry<'b> {
 }
 
 impl<'b> Entry<'b> {
-    pub(super) fn read(kind: PolicyKind, name: String, section: Section<'b>) -> Result<Self, ConfigError> {
+    pub(super) fn read(
+        kind: PolicyKind,
+        name: String,
+        section: Section<'b>,
+    ) -> Result<Self, ConfigError> {
         let mut values = Values::new();
-        let written = |value, origin| Written { value, origin, block: section.path() };
+        let written = |value, origin| Written {
+            value,
+            origin,
+            block: section.path(),
+        };
         for key in kind.keys() {
             let found = match key.kind {
                 Type::Classes | Type::JavaOnly(_) => section
                     .find_list(key.name)?
                     .map(|found| written(Value::Classes(found.value), found.origin)),
-                kind => {
-                    section.find_with(key.name, |text| kind.parse(text))?.map(|f| written(f.value, f.origin))
-                }
+                kind => section
+                    .find_with(key.name, |text| kind.parse(text))?
+                    .map(|f| written(f.value, f.origin)),
             };
             match (found, key.kind) {
                 (Some(found), Type::JavaOnly(reason)) => {
-                    section.warn(key.name, format!("has no effect in Rust ({}): {reason}.", found.origin));
+                    section.warn(
+                        key.name,
+                        format!("has no effect in Rust ({}): {reason}.", found.origin),
+                    );
                 }
                 (Some(found), _) => drop(values.insert(key.name, found)),
                 (None, _) => {}
             }
         }
         for (_, legacy, successors) in LEGACY.iter().filter(|(of, ..)| *of == kind) {
-            let Some(key) = successors.first().and_then(|name| kind.key(name)) else { continue };
-            let Some(found) = section.find_with(legacy, |text| key.kind.parse(text))? else { continue };
+            let Some(key) = successors.first().and_then(|name| kind.key(name)) else {
+                continue;
+            };
+            let Some(found) = section.find_with(legacy, |text| key.kind.parse(text))? else {
+                continue;
+            };
             let mut effects = Vec::new();
             for successor in *successors {
                 let kept = values
@@ -57,16 +72,28 @@ impl<'b> Entry<'b> {
                 effects.push(format!("`{successor}: {}`", kept.value));
             }
             if key.name == "slidingWindowSize" {
-                let count_based = written(Value::Text("COUNT_BASED".to_owned()), found.origin.clone());
+                let count_based =
+                    written(Value::Text("COUNT_BASED".to_owned()), found.origin.clone());
                 values.entry("slidingWindowType").or_insert(count_based);
             }
             let (origin, effects) = (found.origin, effects.join(" and "));
             let advice = format!("In effect here, and the spelling that works in both: {effects}.");
-            section.warn(legacy, format!("a 1.x key ({origin}), which Resilience4j 2.x ignores. {advice}"));
+            section.warn(
+                legacy,
+                format!("a 1.x key ({origin}), which Resilience4j 2.x ignores. {advice}"),
+            );
         }
-        let base = section.find_with("baseConfig", String::parse)?.map(|found| found.value);
+        let base = section
+            .find_with("baseConfig", String::parse)?
+            .map(|found| found.value);
         let unknown = section.unread();
-        Ok(Self { name, section, base, values, unknown })
+        Ok(Self {
+            name,
+            section,
+            base,
+            values,
+            unknown,
+        })
     }
 
     /// Whether Spring would make anything of the block. It makes nothing of `my.name:` or of a key
@@ -75,9 +102,15 @@ impl<'b> Entry<'b> {
         let is_own_key = |unread: &Unread| match unread.rest.as_slice() {
             [] => false,
             [_] => true,
-            [first, ..] => unread.is_variable() || kind.keys().any(|key| same_name(key.name, first)),
+            [first, ..] => {
+                unread.is_variable() || kind.keys().any(|key| same_name(key.name, first))
+            }
         };
-        let is_empty = self.unknown.is_empty() && self.section.written().all(|steps| steps.len() <= 1);
-        is_empty || self.base.is_some() || !self.values.is_empty() || self.unknown.iter().any(is_own_key)
+        let is_empty =
+            self.unknown.is_empty() && self.section.written().all(|steps| steps.len() <= 1);
+        is_empty
+            || self.base.is_some()
+            || !self.values.is_empty()
+            || self.unknown.iter().any(is_own_key)
     }
 }

@@ -8,8 +8,17 @@ use crate::FailureKind::{self, *};
 use crate::FailureSet;
 
 /// The kinds that YAML can name, besides HTTP statuses.
-const NAMED: [FailureKind; 9] =
-    [Connect, Io, SocketTimeout, Timeout, Other, RetriesExceeded, CircuitOpen, RateLimited, BulkheadFull];
+const NAMED: [FailureKind; 9] = [
+    Connect,
+    Io,
+    SocketTimeout,
+    Timeout,
+    Other,
+    RetriesExceeded,
+    CircuitOpen,
+    RateLimited,
+    BulkheadFull,
+];
 
 const TRANSPORT: &str = "connect io socket-timeout";
 const STATUS: &str = "http-4xx http-5xx";
@@ -21,43 +30,119 @@ const CLASSES: &[(&str, &str, &[&str])] = &[
     (
         "java.lang",
         "RuntimeException",
-        &[TRANSPORT, STATUS, "other retries-exceeded rate-limited bulkhead-full"],
+        &[
+            TRANSPORT,
+            STATUS,
+            "other retries-exceeded rate-limited bulkhead-full",
+        ],
     ),
-    ("java.lang", "IllegalArgumentException IllegalStateException NullPointerException Error", &["none"]),
+    (
+        "java.lang",
+        "IllegalArgumentException IllegalStateException NullPointerException Error",
+        &["none"],
+    ),
     ("java.io", "IOException UncheckedIOException", &[TRANSPORT]),
     ("java.io", "InterruptedIOException", &["socket-timeout"]),
     ("java.io", "EOFException", &["io"]),
     ("java.net", "SocketException", &["connect io"]),
-    ("java.net", "ConnectException NoRouteToHostException UnknownHostException", &["connect"]),
+    (
+        "java.net",
+        "ConnectException NoRouteToHostException UnknownHostException",
+        &["connect"],
+    ),
     ("java.net", "SocketTimeoutException", &["socket-timeout"]),
-    ("java.net.http", "HttpTimeoutException HttpConnectTimeoutException", &["socket-timeout"]),
-    ("javax.net.ssl", "SSLException SSLHandshakeException", &["connect"]),
+    (
+        "java.net.http",
+        "HttpTimeoutException HttpConnectTimeoutException",
+        &["socket-timeout"],
+    ),
+    (
+        "javax.net.ssl",
+        "SSLException SSLHandshakeException",
+        &["connect"],
+    ),
     ("java.util.concurrent", "TimeoutException", &["timeout"]),
-    ("java.util.concurrent", "RejectedExecutionException", &["bulkhead-full"]),
+    (
+        "java.util.concurrent",
+        "RejectedExecutionException",
+        &["bulkhead-full"],
+    ),
     (
         "io.netty.handler.timeout",
         "TimeoutException ReadTimeoutException WriteTimeoutException",
         &["socket-timeout"],
     ),
-    ("org.springframework.web.client", "RestClientException", &[TRANSPORT, STATUS, "other"]),
-    ("org.springframework.web.client", "ResourceAccessException", &[TRANSPORT]),
-    ("org.springframework.web.client", "RestClientResponseException HttpStatusCodeException", &[STATUS]),
-    ("org.springframework.web.client", "HttpServerErrorException", &["http-5xx"]),
-    ("org.springframework.web.client", "HttpClientErrorException", &["http-4xx"]),
-    ("org.springframework.web.client", "UnknownContentTypeException", &["other"]),
-    ("org.springframework.web.server", "ResponseStatusException", &[STATUS]),
+    (
+        "org.springframework.web.client",
+        "RestClientException",
+        &[TRANSPORT, STATUS, "other"],
+    ),
+    (
+        "org.springframework.web.client",
+        "ResourceAccessException",
+        &[TRANSPORT],
+    ),
+    (
+        "org.springframework.web.client",
+        "RestClientResponseException HttpStatusCodeException",
+        &[STATUS],
+    ),
+    (
+        "org.springframework.web.client",
+        "HttpServerErrorException",
+        &["http-5xx"],
+    ),
+    (
+        "org.springframework.web.client",
+        "HttpClientErrorException",
+        &["http-4xx"],
+    ),
+    (
+        "org.springframework.web.client",
+        "UnknownContentTypeException",
+        &["other"],
+    ),
+    (
+        "org.springframework.web.server",
+        "ResponseStatusException",
+        &[STATUS],
+    ),
     (WEB_CLIENT, "WebClientException", &[TRANSPORT, STATUS]),
     (WEB_CLIENT, "WebClientRequestException", &[TRANSPORT]),
     (WEB_CLIENT, "WebClientResponseException", &[STATUS]),
     ("feign", "FeignException", &[TRANSPORT, STATUS, "other"]),
     ("feign", "RetryableException", &[TRANSPORT]),
-    ("feign.FeignException", "FeignServerException", &["http-5xx"]),
-    ("feign.FeignException", "FeignClientException", &["http-4xx"]),
+    (
+        "feign.FeignException",
+        "FeignServerException",
+        &["http-5xx"],
+    ),
+    (
+        "feign.FeignException",
+        "FeignClientException",
+        &["http-4xx"],
+    ),
     ("feign.codec", "DecodeException", &["other"]),
-    ("io.github.resilience4j.circuitbreaker", "CallNotPermittedException", &["circuit-open"]),
-    ("io.github.resilience4j.ratelimiter", "RequestNotPermitted", &["rate-limited"]),
-    ("io.github.resilience4j.bulkhead", "BulkheadFullException", &["bulkhead-full"]),
-    ("io.github.resilience4j.retry", "MaxRetriesExceededException MaxRetriesExceeded", &["retries-exceeded"]),
+    (
+        "io.github.resilience4j.circuitbreaker",
+        "CallNotPermittedException",
+        &["circuit-open"],
+    ),
+    (
+        "io.github.resilience4j.ratelimiter",
+        "RequestNotPermitted",
+        &["rate-limited"],
+    ),
+    (
+        "io.github.resilience4j.bulkhead",
+        "BulkheadFullException",
+        &["bulkhead-full"],
+    ),
+    (
+        "io.github.resilience4j.retry",
+        "MaxRetriesExceededException MaxRetriesExceeded",
+        &["retries-exceeded"],
+    ),
 ];
 
 const WEB_CLIENT: &str = "org.springframework.web.reactive.function.client";
@@ -105,7 +190,10 @@ impl Exceptions {
 
     /// `None` for a name that is not known at all.
     pub(super) fn kinds(&self, name: &str) -> Option<FailureSet> {
-        self.0.get(&dotted(name).to_lowercase()).cloned().or_else(|| built_in(name))
+        self.0
+            .get(&dotted(name).to_lowercase())
+            .cloned()
+            .or_else(|| built_in(name))
     }
 }
 
@@ -116,18 +204,29 @@ fn dotted(class: &str) -> String {
 
 fn built_in(name: &str) -> Option<FailureSet> {
     let class = dotted(name);
-    let Some((outer, simple)) = class.rsplit_once('.') else { return named(name) };
+    let Some((outer, simple)) = class.rsplit_once('.') else {
+        return named(name);
+    };
     let listed = CLASSES
         .iter()
         .find(|(package, classes, _)| *package == outer && classes.split(' ').any(|c| c == simple));
     if let Some((_, _, names)) = listed {
         let mut kinds = FailureSet::none();
-        names.iter().flat_map(|names| names.split(' ')).filter_map(named).for_each(|set| kinds.add(&set));
+        names
+            .iter()
+            .flat_map(|names| names.split(' '))
+            .filter_map(named)
+            .for_each(|set| kinds.add(&set));
         return Some(kinds);
     }
-    let (_, status) = STATUS_CLASSES.iter().find(|(nested, _)| *nested == simple)?;
-    let is_nested = !STATUS_CLASSES.iter().any(|(nested, _)| outer.ends_with(nested));
-    (is_nested && built_in(outer)?.contains(Http(*status))).then(|| FailureSet::from_iter([Http(*status)]))
+    let (_, status) = STATUS_CLASSES
+        .iter()
+        .find(|(nested, _)| *nested == simple)?;
+    let is_nested = !STATUS_CLASSES
+        .iter()
+        .any(|(nested, _)| outer.ends_with(nested));
+    (is_nested && built_in(outer)?.contains(Http(*status)))
+        .then(|| FailureSet::from_iter([Http(*status)]))
 }
 
 fn named(name: &str) -> Option<FailureSet> {
@@ -136,7 +235,10 @@ fn named(name: &str) -> Option<FailureSet> {
         "none" => return Some(FailureSet::none()),
         "http4xx" => 400..=499,
         "http5xx" => 500..=599,
-        other => match other.strip_prefix("http").and_then(|status| status.parse().ok()) {
+        other => match other
+            .strip_prefix("http")
+            .and_then(|status| status.parse().ok())
+        {
             Some(status @ 400..=599) => status..=status,
             _ => {
                 return NAMED

@@ -7,8 +7,8 @@ use super::exceptions::Exceptions;
 use super::keys::{Key, PolicyKind, Value};
 use super::merge::wait_keys;
 use crate::{
-    Backoff, BulkheadConfig, CircuitBreakerConfig, CircuitState, FailureSet, Growth, RateLimiterConfig,
-    RetryBudget, RetryConfig, SlidingWindowType, TimeLimiterConfig,
+    Backoff, BulkheadConfig, CircuitBreakerConfig, CircuitState, FailureSet, Growth,
+    RateLimiterConfig, RetryBudget, RetryConfig, SlidingWindowType, TimeLimiterConfig,
 };
 
 /// A thread pool's queue has no time limit in Java; here every wait has one.
@@ -46,15 +46,27 @@ impl Instance<'_> {
     }
 
     pub(super) fn whole(&self, key: &str) -> u32 {
-        if let Value::Whole(number) = self.value(key) { number } else { 0 }
+        if let Value::Whole(number) = self.value(key) {
+            number
+        } else {
+            0
+        }
     }
 
     fn number(&self, key: &str) -> f64 {
-        if let Value::Number(number) = self.value(key) { number } else { 0.0 }
+        if let Value::Number(number) = self.value(key) {
+            number
+        } else {
+            0.0
+        }
     }
 
     pub(super) fn time(&self, key: &str) -> Duration {
-        if let Value::Time(duration) = self.value(key) { duration } else { Duration::ZERO }
+        if let Value::Time(duration) = self.value(key) {
+            duration
+        } else {
+            Duration::ZERO
+        }
     }
 
     pub(super) fn flag(&self, key: &str) -> bool {
@@ -72,16 +84,27 @@ impl Instance<'_> {
 
     /// A list and its predicate, joined by OR; `None` if neither names anything.
     fn kinds(&self, keys: &[&str]) -> Option<FailureSet> {
-        let classes: Vec<String> = keys.iter().flat_map(|key| self.value(key).classes()).collect();
+        let classes: Vec<String> = keys
+            .iter()
+            .flat_map(|key| self.value(key).classes())
+            .collect();
         let mut kinds = FailureSet::none();
-        classes.iter().filter_map(|class| self.exceptions.kinds(class)).for_each(|set| kinds.add(&set));
+        classes
+            .iter()
+            .filter_map(|class| self.exceptions.kinds(class))
+            .for_each(|set| kinds.add(&set));
         (!classes.is_empty()).then_some(kinds)
     }
 
     fn backoff(&self) -> Backoff {
         let (wait, exponential_cap) = wait_keys(self.kind);
-        let cap = [exponential_cap, "linearMaxWaitDuration"].into_iter().find(|key| self.is_set(key));
-        let growth = match (self.flag("enableExponentialBackoff"), self.flag("enableLinearBackoff")) {
+        let cap = [exponential_cap, "linearMaxWaitDuration"]
+            .into_iter()
+            .find(|key| self.is_set(key));
+        let growth = match (
+            self.flag("enableExponentialBackoff"),
+            self.flag("enableLinearBackoff"),
+        ) {
             (true, _) => Growth::Exponential(self.number("exponentialBackoffMultiplier")),
             (_, true) => Growth::Linear,
             _ => Growth::Fixed,
@@ -89,7 +112,9 @@ impl Instance<'_> {
         Backoff {
             wait: self.time(wait),
             growth,
-            jitter: self.flag("enableRandomizedWait").then(|| self.number("randomizedWaitFactor")),
+            jitter: self
+                .flag("enableRandomizedWait")
+                .then(|| self.number("randomizedWaitFactor")),
             max_wait: cap.map(|key| self.time(key)),
         }
     }
@@ -108,24 +133,33 @@ impl Instance<'_> {
             },
             sliding_window_size: self.whole("slidingWindowSize"),
             minimum_number_of_calls: self.whole("minimumNumberOfCalls"),
-            permitted_number_of_calls_in_half_open_state: self.whole("permittedNumberOfCallsInHalfOpenState"),
+            permitted_number_of_calls_in_half_open_state: self
+                .whole("permittedNumberOfCallsInHalfOpenState"),
             wait_in_open_state: self.backoff(),
             automatic_transition_from_open_to_half_open: self
                 .flag("automaticTransitionFromOpenToHalfOpenEnabled"),
             max_wait_duration_in_half_open_state: (half_open_limit.as_millis() >= 1)
                 .then_some(half_open_limit),
-            transition_to_state_after_wait_duration: self.state("transitionToStateAfterWaitDuration"),
+            transition_to_state_after_wait_duration: self
+                .state("transitionToStateAfterWaitDuration"),
             initial_state: self.state("initialState"),
             record: self
                 .kinds(&["recordExceptions", "recordFailurePredicate"])
                 .unwrap_or_else(FailureSet::all),
-            ignore: self.kinds(&["ignoreExceptions", "ignoreExceptionPredicate"]).unwrap_or_default(),
+            ignore: self
+                .kinds(&["ignoreExceptions", "ignoreExceptionPredicate"])
+                .unwrap_or_default(),
             honor_retry_after: self.flag("honorRetryAfter"),
         }
     }
 
     pub(crate) fn retry(&self) -> RetryConfig {
-        let budget = || RetryBudget::new(self.number("retryBudgetPercent"), self.whole("retryBudgetReserve"));
+        let budget = || {
+            RetryBudget::new(
+                self.number("retryBudgetPercent"),
+                self.whole("retryBudgetReserve"),
+            )
+        };
         RetryConfig {
             max_attempts: self.whole("maxAttempts"),
             backoff: self.backoff(),
@@ -148,13 +182,17 @@ impl Instance<'_> {
     }
 
     pub(crate) fn time_limiter(&self) -> TimeLimiterConfig {
-        TimeLimiterConfig { timeout_duration: self.time("timeoutDuration") }
+        TimeLimiterConfig {
+            timeout_duration: self.time("timeoutDuration"),
+        }
     }
 
     pub(crate) fn bulkhead(&self) -> BulkheadConfig {
         if self.kind == PolicyKind::ThreadPoolBulkhead {
             return BulkheadConfig {
-                max_concurrent_calls: self.whole("maxThreadPoolSize").max(self.whole("coreThreadPoolSize")),
+                max_concurrent_calls: self
+                    .whole("maxThreadPoolSize")
+                    .max(self.whole("coreThreadPoolSize")),
                 max_wait_duration: QUEUED_BULKHEAD_WAIT,
                 queue_capacity: self.whole("queueCapacity"),
             };
@@ -169,7 +207,11 @@ impl Instance<'_> {
     pub(crate) fn monitoring(&self) -> Monitoring {
         let is_silent = self.kind == PolicyKind::RateLimiter && !self.flag("subscribeForEvents");
         Monitoring {
-            event_buffer_size: if is_silent { 0 } else { self.whole("eventConsumerBufferSize") as usize },
+            event_buffer_size: if is_silent {
+                0
+            } else {
+                self.whole("eventConsumerBufferSize") as usize
+            },
             health_indicator: self.flag("registerHealthIndicator"),
             health_may_fail: self.flag("allowHealthIndicatorToFail"),
         }

@@ -132,20 +132,34 @@ pub(super) enum Type {
 
 impl Type {
     pub(super) fn parse(self, text: &str) -> Result<Value, String> {
-        let number =
-            |holds: &dyn Fn(f64) -> bool| f64::parse(text).ok().filter(|n| holds(*n)).map(Value::Number);
+        let number = |holds: &dyn Fn(f64) -> bool| {
+            f64::parse(text)
+                .ok()
+                .filter(|n| holds(*n))
+                .map(Value::Number)
+        };
         let (value, expected) = match self {
             Self::Whole(least, most) => (
-                u32::parse(text).ok().filter(|n| (least..=most).contains(n)).map(Value::Whole),
+                u32::parse(text)
+                    .ok()
+                    .filter(|n| (least..=most).contains(n))
+                    .map(Value::Whole),
                 format!("a whole number from {least} to {most}"),
             ),
-            Self::Percent(least, most) => {
-                (number(&|n| (least..=most).contains(&n)), format!("a number from {least} to {most}"))
-            }
+            Self::Percent(least, most) => (
+                number(&|n| (least..=most).contains(&n)),
+                format!("a number from {least} to {most}"),
+            ),
             Self::Multiplier => (number(&|n| n > 0.0), "a number above 0".to_owned()),
-            Self::Factor => (number(&|n| (0.0..1.0).contains(&n)), "a number from 0 to below 1".to_owned()),
+            Self::Factor => (
+                number(&|n| (0.0..1.0).contains(&n)),
+                "a number from 0 to below 1".to_owned(),
+            ),
             Self::Time(least) => (
-                Duration::parse(text).ok().filter(|duration| *duration >= least).map(Value::Time),
+                Duration::parse(text)
+                    .ok()
+                    .filter(|duration| *duration >= least)
+                    .map(Value::Time),
                 format!(
                     "a duration from {} to {}, such as 10s, 10000 or PT10S",
                     least.show(),
@@ -154,10 +168,15 @@ impl Type {
             ),
             Self::Flag => return bool::parse(text).map(Value::Flag),
             Self::Choice(names) => (
-                names.iter().find(|name| same_name(name, text)).map(|name| Value::Text((*name).to_owned())),
+                names
+                    .iter()
+                    .find(|name| same_name(name, text))
+                    .map(|name| Value::Text((*name).to_owned())),
                 format!("one of {}", names.join(", ")),
             ),
-            Self::Classes | Self::Predicate | Self::JavaOnly(_) => return Ok(Value::Text(text.to_owned())),
+            Self::Classes | Self::Predicate | Self::JavaOnly(_) => {
+                return Ok(Value::Text(text.to_owned()));
+            }
         };
         value.ok_or(expected)
     }
@@ -173,7 +192,8 @@ pub(super) struct Key {
 
 impl Key {
     pub(super) fn default(&self) -> Value {
-        let processors = || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
+        let processors =
+            || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
         match (self.kind, self.default) {
             (Type::Classes, _) => Value::Classes(Vec::new()),
             (_, "") => Value::Unset,
@@ -184,7 +204,11 @@ impl Key {
 }
 
 const fn key(name: &'static str, kind: Type, default: &'static str) -> Key {
-    Key { name, kind, default }
+    Key {
+        name,
+        kind,
+        default,
+    }
 }
 
 const PROCESSORS: &str = "processors";
@@ -193,25 +217,51 @@ const PERCENT: Type = Type::Percent(1.0, 100.0);
 const ANY_TIME: Type = Type::Time(Duration::ZERO);
 const NANOS: Type = Type::Time(Duration::from_nanos(1));
 const MILLIS: Type = Type::Time(Duration::from_millis(1));
-const STATES: &[&str] = &["CLOSED", "OPEN", "HALF_OPEN", "DISABLED", "FORCED_OPEN", "METRICS_ONLY"];
+const STATES: &[&str] = &[
+    "CLOSED",
+    "OPEN",
+    "HALF_OPEN",
+    "DISABLED",
+    "FORCED_OPEN",
+    "METRICS_ONLY",
+];
 
 const EVENT_BUFFER: Key = key("eventConsumerBufferSize", Type::Whole(1, 1_000_000), "100");
-const STACK_TRACE: Key =
-    key("writableStackTraceEnabled", Type::JavaOnly("refusals carry no stack trace"), "");
+const STACK_TRACE: Key = key(
+    "writableStackTraceEnabled",
+    Type::JavaOnly("refusals carry no stack trace"),
+    "",
+);
 const NO_THREADS: Type = Type::JavaOnly("calls are futures, so there is no pool of threads");
 
 const CIRCUIT_BREAKER: &[Key] = &[
     key("failureRateThreshold", PERCENT, "50"),
     key("slowCallRateThreshold", PERCENT, "100"),
     key("slowCallDurationThreshold", NANOS, "60s"),
-    key("slidingWindowType", Type::Choice(&["COUNT_BASED", "TIME_BASED"]), "COUNT_BASED"),
+    key(
+        "slidingWindowType",
+        Type::Choice(&["COUNT_BASED", "TIME_BASED"]),
+        "COUNT_BASED",
+    ),
     key("slidingWindowSize", Type::Whole(1, MAX_WINDOW), "100"),
     key("minimumNumberOfCalls", POSITIVE, "100"),
-    key("permittedNumberOfCallsInHalfOpenState", Type::Whole(1, MAX_WINDOW), "10"),
+    key(
+        "permittedNumberOfCallsInHalfOpenState",
+        Type::Whole(1, MAX_WINDOW),
+        "10",
+    ),
     key("waitDurationInOpenState", MILLIS, "60s"),
-    key("automaticTransitionFromOpenToHalfOpenEnabled", Type::Flag, "false"),
+    key(
+        "automaticTransitionFromOpenToHalfOpenEnabled",
+        Type::Flag,
+        "false",
+    ),
     key("maxWaitDurationInHalfOpenState", ANY_TIME, "0"),
-    key("transitionToStateAfterWaitDuration", Type::Choice(&["OPEN", "CLOSED"]), "OPEN"),
+    key(
+        "transitionToStateAfterWaitDuration",
+        Type::Choice(&["OPEN", "CLOSED"]),
+        "OPEN",
+    ),
     key("enableExponentialBackoff", Type::Flag, "false"),
     key("exponentialBackoffMultiplier", Type::Multiplier, "1.5"),
     key("exponentialMaxWaitDurationInOpenState", MILLIS, ""),
@@ -222,11 +272,19 @@ const CIRCUIT_BREAKER: &[Key] = &[
     key("ignoreExceptions", Type::Classes, ""),
     key("recordFailurePredicate", Type::Predicate, ""),
     key("ignoreExceptionPredicate", Type::Predicate, ""),
-    key("recordResultPredicate", Type::JavaOnly("give the test to `Call::record_if`"), ""),
+    key(
+        "recordResultPredicate",
+        Type::JavaOnly("give the test to `Call::record_if`"),
+        "",
+    ),
     key("registerHealthIndicator", Type::Flag, "false"),
     key("allowHealthIndicatorToFail", Type::Flag, "false"),
     key("honorRetryAfter", Type::Flag, "true"),
-    key("ignoreClassBindingExceptions", Type::JavaOnly("an unknown class always gives a warning"), ""),
+    key(
+        "ignoreClassBindingExceptions",
+        Type::JavaOnly("an unknown class always gives a warning"),
+        "",
+    ),
     STACK_TRACE,
 ];
 
@@ -243,9 +301,21 @@ const RETRY: &[Key] = &[
     key("retryExceptions", Type::Classes, ""),
     key("ignoreExceptions", Type::Classes, ""),
     key("retryExceptionPredicate", Type::Predicate, ""),
-    key("resultPredicate", Type::JavaOnly("give the test to `Call::retry_if`"), ""),
-    key("intervalBiFunction", Type::JavaOnly("the wait keys decide the waits"), ""),
-    key("consumeResultBeforeRetryAttempt", Type::JavaOnly("a result that is retried is dropped"), ""),
+    key(
+        "resultPredicate",
+        Type::JavaOnly("give the test to `Call::retry_if`"),
+        "",
+    ),
+    key(
+        "intervalBiFunction",
+        Type::JavaOnly("the wait keys decide the waits"),
+        "",
+    ),
+    key(
+        "consumeResultBeforeRetryAttempt",
+        Type::JavaOnly("a result that is retried is dropped"),
+        "",
+    ),
     key("failAfterMaxAttempts", Type::Flag, "false"),
     key("retryBudgetPercent", Type::Percent(0.0, 1000.0), ""),
     key("retryBudgetReserve", POSITIVE, "10"),
@@ -262,18 +332,32 @@ const RATE_LIMITER: &[Key] = &[
     STACK_TRACE,
 ];
 
-const TIME_LIMITER: &[Key] =
-    &[key("timeoutDuration", ANY_TIME, "1s"), key("cancelRunningFuture", Type::Flag, "true")];
+const TIME_LIMITER: &[Key] = &[
+    key("timeoutDuration", ANY_TIME, "1s"),
+    key("cancelRunningFuture", Type::Flag, "true"),
+];
 
 const BULKHEAD: &[Key] = &[
-    key("maxConcurrentCalls", Type::Whole(1, MAX_CONCURRENT_CALLS), "25"),
+    key(
+        "maxConcurrentCalls",
+        Type::Whole(1, MAX_CONCURRENT_CALLS),
+        "25",
+    ),
     key("maxWaitDuration", ANY_TIME, "0"),
     STACK_TRACE,
 ];
 
 const THREAD_POOL_BULKHEAD: &[Key] = &[
-    key("maxThreadPoolSize", Type::Whole(1, MAX_CONCURRENT_CALLS), PROCESSORS),
-    key("coreThreadPoolSize", Type::Whole(1, MAX_CONCURRENT_CALLS), ""),
+    key(
+        "maxThreadPoolSize",
+        Type::Whole(1, MAX_CONCURRENT_CALLS),
+        PROCESSORS,
+    ),
+    key(
+        "coreThreadPoolSize",
+        Type::Whole(1, MAX_CONCURRENT_CALLS),
+        "",
+    ),
     key("queueCapacity", Type::Whole(0, i32::MAX as u32), "100"),
     key("keepAliveDuration", NO_THREADS, ""),
     key("contextPropagators", NO_THREADS, ""),
@@ -283,7 +367,11 @@ const THREAD_POOL_BULKHEAD: &[Key] = &[
 /// Keys of Resilience4j 1.7.1, and the keys that each one sets.
 pub(super) const LEGACY: &[(PolicyKind, &str, &[&str])] = &[
     (PolicyKind::Retry, "maxRetryAttempts", &["maxAttempts"]),
-    (PolicyKind::CircuitBreaker, "ringBufferSizeInHalfOpenState", &["permittedNumberOfCallsInHalfOpenState"]),
+    (
+        PolicyKind::CircuitBreaker,
+        "ringBufferSizeInHalfOpenState",
+        &["permittedNumberOfCallsInHalfOpenState"],
+    ),
     (
         PolicyKind::CircuitBreaker,
         "ringBufferSizeInClosedState",

@@ -31,7 +31,10 @@ pub(super) struct Merged {
 /// The names of a policy's wait and of its exponential cap.
 pub(super) fn wait_keys(kind: PolicyKind) -> (&'static str, &'static str) {
     match kind {
-        PolicyKind::CircuitBreaker => ("waitDurationInOpenState", "exponentialMaxWaitDurationInOpenState"),
+        PolicyKind::CircuitBreaker => (
+            "waitDurationInOpenState",
+            "exponentialMaxWaitDurationInOpenState",
+        ),
         _ => ("waitDuration", "exponentialMaxWaitDuration"),
     }
 }
@@ -43,16 +46,24 @@ pub(super) struct Merger<'e, 'b> {
 
 impl Merger<'_, '_> {
     pub(super) fn config(&self, entry: &Entry<'_>) -> Result<Merged, ConfigError> {
-        self.merge(entry, false, 0).map(|merged| self.with_default_monitoring(merged))
+        self.merge(entry, false, 0)
+            .map(|merged| self.with_default_monitoring(merged))
     }
 
     pub(super) fn instance(&self, entry: &Entry<'_>) -> Result<Merged, ConfigError> {
-        self.merge(entry, true, 0).map(|merged| self.with_default_monitoring(merged))
+        self.merge(entry, true, 0)
+            .map(|merged| self.with_default_monitoring(merged))
     }
 
-    fn merge(&self, entry: &Entry<'_>, is_instance: bool, depth: usize) -> Result<Merged, ConfigError> {
+    fn merge(
+        &self,
+        entry: &Entry<'_>,
+        is_instance: bool,
+        depth: usize,
+    ) -> Result<Merged, ConfigError> {
         if depth > MAX_BASE_CHAIN {
-            let problem = format!("base configs form a circle, or a chain longer than {MAX_BASE_CHAIN}");
+            let problem =
+                format!("base configs form a circle, or a chain longer than {MAX_BASE_CHAIN}");
             return Err(entry.section.error("baseConfig", problem));
         }
         let mut merged = match self.parent(entry, is_instance)? {
@@ -62,9 +73,21 @@ impl Merger<'_, '_> {
         merged.dropped.clear();
 
         let (wait, cap) = wait_keys(self.kind);
-        let group = [wait, cap, EXPONENTIAL, MULTIPLIER, RANDOMIZED, FACTOR, LINEAR, LINEAR_CAP];
-        let (waits, others): (Values, Values) =
-            entry.values.clone().into_iter().partition(|(key, _)| group.contains(key));
+        let group = [
+            wait,
+            cap,
+            EXPONENTIAL,
+            MULTIPLIER,
+            RANDOMIZED,
+            FACTOR,
+            LINEAR,
+            LINEAR_CAP,
+        ];
+        let (waits, others): (Values, Values) = entry
+            .values
+            .clone()
+            .into_iter()
+            .partition(|(key, _)| group.contains(key));
         if self.kind == PolicyKind::CircuitBreaker {
             for (list, predicate) in [
                 ("recordExceptions", "recordFailurePredicate"),
@@ -80,31 +103,44 @@ impl Merger<'_, '_> {
         let mut offered = merged.heirlooms.clone();
         offered.extend(waits.clone());
         if self.kind == PolicyKind::Retry {
-            merged.heirlooms =
-                offered.clone().into_iter().filter(|(key, _)| ![wait, FACTOR].contains(key)).collect();
+            merged.heirlooms = offered
+                .clone()
+                .into_iter()
+                .filter(|(key, _)| ![wait, FACTOR].contains(key))
+                .collect();
         }
         if waits.contains_key(wait) {
             merged.values.retain(|key, _| !group.contains(key));
             self.apply_waits(entry, offered, &mut merged)?;
         } else {
             let reason = format!("it counts only in a block that itself sets `{wait}`");
-            merged.dropped.extend(waits.into_iter().map(|(key, written)| (key, written, reason.clone())));
+            merged.dropped.extend(
+                waits
+                    .into_iter()
+                    .map(|(key, written)| (key, written, reason.clone())),
+            );
         }
         Ok(merged)
     }
 
-    fn parent(&self, entry: &Entry<'_>, is_instance: bool) -> Result<Option<&Entry<'_>>, ConfigError> {
+    fn parent(
+        &self,
+        entry: &Entry<'_>,
+        is_instance: bool,
+    ) -> Result<Option<&Entry<'_>>, ConfigError> {
         let is_breaker = self.kind == PolicyKind::CircuitBreaker;
         let config = |name: &str| self.configs.get(name).copied();
         match entry.base.as_deref() {
-            Some(base) if is_breaker && base == entry.name => {
-                Err(entry.section.error("baseConfig", "a breaker cannot name itself; leave `baseConfig` out"))
-            }
+            Some(base) if is_breaker && base == entry.name => Err(entry.section.error(
+                "baseConfig",
+                "a breaker cannot name itself; leave `baseConfig` out",
+            )),
             Some(base) => config(base).map(Some).ok_or_else(|| {
                 let known = self.configs.keys().copied().collect::<Vec<_>>().join(", ");
-                entry
-                    .section
-                    .error("baseConfig", format!("expected the name of a block under `configs`: [{known}]"))
+                entry.section.error(
+                    "baseConfig",
+                    format!("expected the name of a block under `configs`: [{known}]"),
+                )
             }),
             None if is_breaker && is_instance => Ok(config(&entry.name).or(config("default"))),
             None if is_breaker || (!is_instance && entry.name == "default") => Ok(None),
@@ -113,20 +149,35 @@ impl Merger<'_, '_> {
     }
 
     /// Keeps the wait keys that Resilience4j acts on in this combination.
-    fn apply_waits(&self, entry: &Entry<'_>, waits: Values, merged: &mut Merged) -> Result<(), ConfigError> {
+    fn apply_waits(
+        &self,
+        entry: &Entry<'_>,
+        waits: Values,
+        merged: &mut Merged,
+    ) -> Result<(), ConfigError> {
         let (wait, cap) = wait_keys(self.kind);
-        let is_on = |flag| waits.get(flag).is_some_and(|written| written.value == Value::Flag(true));
-        let (exponential, randomized, linear) = (is_on(EXPONENTIAL), is_on(RANDOMIZED), is_on(LINEAR));
-        let (has_multiplier, has_factor) = (waits.contains_key(MULTIPLIER), waits.contains_key(FACTOR));
+        let is_on = |flag| {
+            waits
+                .get(flag)
+                .is_some_and(|written| written.value == Value::Flag(true))
+        };
+        let (exponential, randomized, linear) =
+            (is_on(EXPONENTIAL), is_on(RANDOMIZED), is_on(LINEAR));
+        let (has_multiplier, has_factor) =
+            (waits.contains_key(MULTIPLIER), waits.contains_key(FACTOR));
 
         if exponential && (linear || (randomized && self.kind == PolicyKind::CircuitBreaker)) {
             let other = if linear { LINEAR } else { RANDOMIZED };
-            return Err(entry.section.error(other, format!("cannot be true together with `{EXPONENTIAL}`")));
+            return Err(entry.section.error(
+                other,
+                format!("cannot be true together with `{EXPONENTIAL}`"),
+            ));
         }
-        let too_short =
-            |written: &Written| matches!(written.value, Value::Time(time) if time < Duration::from_millis(1));
+        let too_short = |written: &Written| matches!(written.value, Value::Time(time) if time < Duration::from_millis(1));
         if (exponential || randomized) && waits.get(wait).is_some_and(too_short) {
-            return Err(entry.section.error(wait, "expected at least 1ms, since backoff or jitter is on"));
+            return Err(entry
+                .section
+                .error(wait, "expected at least 1ms, since backoff or jitter is on"));
         }
         for (key, written) in waits {
             let needs = match key {
@@ -138,11 +189,15 @@ impl Merger<'_, '_> {
                 _ if (key == cap || (key == FACTOR && exponential)) && !has_multiplier => {
                     Some(format!("an explicit `{MULTIPLIER}`"))
                 }
-                _ if key == cap && randomized && !has_factor => Some(format!("an explicit `{FACTOR}`")),
+                _ if key == cap && randomized && !has_factor => {
+                    Some(format!("an explicit `{FACTOR}`"))
+                }
                 _ => None,
             };
             match needs {
-                Some(needs) => merged.dropped.push((key, written, format!("it needs {needs}"))),
+                Some(needs) => merged
+                    .dropped
+                    .push((key, written, format!("it needs {needs}"))),
                 None => drop(merged.values.insert(key, written)),
             }
         }
@@ -151,9 +206,16 @@ impl Merger<'_, '_> {
 
     /// A breaker takes these from `configs.default` even when it inherits nothing else from there.
     fn with_default_monitoring(&self, mut merged: Merged) -> Merged {
-        if let Some(default) = self.configs.get("default").filter(|_| self.kind == PolicyKind::CircuitBreaker)
+        if let Some(default) = self
+            .configs
+            .get("default")
+            .filter(|_| self.kind == PolicyKind::CircuitBreaker)
         {
-            for key in ["registerHealthIndicator", "allowHealthIndicatorToFail", "eventConsumerBufferSize"] {
+            for key in [
+                "registerHealthIndicator",
+                "allowHealthIndicatorToFail",
+                "eventConsumerBufferSize",
+            ] {
                 if let Some(written) = default.values.get(key) {
                     merged.values.entry(key).or_insert_with(|| written.clone());
                 }

@@ -39,11 +39,18 @@ impl Settings {
         let root = binder.section("resilience4j");
         let mut modules = BTreeMap::new();
         for kind in PolicyKind::ALL {
-            modules.insert(kind, Module::read(kind, &root.section(kind.section()), &exceptions)?);
+            modules.insert(
+                kind,
+                Module::read(kind, &root.section(kind.section()), &exceptions)?,
+            );
         }
         advice::warn_of_strays(&root);
         advice::warn_of_lost_block(&binder.section(""));
-        Ok(Self { modules, exceptions, warnings: binder.warnings() })
+        Ok(Self {
+            modules,
+            exceptions,
+            warnings: binder.warnings(),
+        })
     }
 
     /// Keys without effect, classes that map to nothing, and other traps.
@@ -56,7 +63,11 @@ impl Settings {
         if self.declared().any(|(_, declared)| declared == name) {
             return;
         }
-        for module in self.modules.values_mut().filter(|module| !module.is_empty()) {
+        for module in self
+            .modules
+            .values_mut()
+            .filter(|module| !module.is_empty())
+        {
             let mut merged = Merged::default();
             merged.values = module.values(name).cloned().unwrap_or_default();
             module.instances.insert(name.to_owned(), merged);
@@ -70,17 +81,26 @@ impl Settings {
 
     /// The `tags` for a section's meters, or `None` if its `metrics.enabled` is false.
     pub fn meter_tags(&self, kind: PolicyKind) -> Option<&[(String, String)]> {
-        self.modules.get(&kind).filter(|module| module.metrics_enabled).map(|module| module.tags.as_slice())
+        self.modules
+            .get(&kind)
+            .filter(|module| module.metrics_enabled)
+            .map(|module| module.tags.as_slice())
     }
 
     /// The exception classes and predicates in the pipeline `name` that map to no failure kind.
     pub fn unmapped_classes(&self, name: &str) -> Vec<String> {
         let mut classes = BTreeSet::new();
         for (kind, name) in self.members(name).unwrap_or_default() {
-            let lists = kind.keys().filter(|key| matches!(key.kind, Type::Classes | Type::Predicate));
-            classes.extend(lists.flat_map(|key| self.instance(kind, &name).value(key.name).classes()));
+            let lists = kind
+                .keys()
+                .filter(|key| matches!(key.kind, Type::Classes | Type::Predicate));
+            classes
+                .extend(lists.flat_map(|key| self.instance(kind, &name).value(key.name).classes()));
         }
-        classes.into_iter().filter(|class| self.exceptions.kinds(class).is_none()).collect()
+        classes
+            .into_iter()
+            .filter(|class| self.exceptions.kinds(class).is_none())
+            .collect()
     }
 
     /// The longest that one call through the pipeline `name` can take, if a time limiter bounds it.
@@ -94,36 +114,52 @@ impl Settings {
     }
 
     fn longest_call(&self, name: &str, attempt: Option<Duration>) -> Option<Duration> {
-        self.members(name).ok()?.iter().rev().fold(attempt, |inner, (kind, name)| {
-            let instance = self.instance(*kind, name);
-            match kind {
-                PolicyKind::CircuitBreaker => inner,
-                PolicyKind::TimeLimiter => {
-                    inner.into_iter().chain([instance.time_limiter().timeout_duration]).min()
+        self.members(name)
+            .ok()?
+            .iter()
+            .rev()
+            .fold(attempt, |inner, (kind, name)| {
+                let instance = self.instance(*kind, name);
+                match kind {
+                    PolicyKind::CircuitBreaker => inner,
+                    PolicyKind::TimeLimiter => inner
+                        .into_iter()
+                        .chain([instance.time_limiter().timeout_duration])
+                        .min(),
+                    PolicyKind::RateLimiter => {
+                        Some(inner?.saturating_add(instance.rate_limiter().timeout_duration))
+                    }
+                    PolicyKind::Bulkhead | PolicyKind::ThreadPoolBulkhead => {
+                        Some(inner?.saturating_add(instance.bulkhead().max_wait_duration))
+                    }
+                    PolicyKind::Retry => {
+                        let retry = instance.retry();
+                        // Past 1,000 attempts, the later waits are taken to be as long as the last.
+                        let wait = |failures| *retry.backoff.bounds(failures).end();
+                        let summed = (retry.max_attempts - 1).min(1000);
+                        let later = wait(retry.max_attempts.min(100_000))
+                            .saturating_mul(retry.max_attempts - 1 - summed);
+                        let waits = (1..=summed).map(wait).fold(later, Duration::saturating_add);
+                        Some(
+                            inner?
+                                .saturating_mul(retry.max_attempts)
+                                .saturating_add(waits),
+                        )
+                    }
                 }
-                PolicyKind::RateLimiter => {
-                    Some(inner?.saturating_add(instance.rate_limiter().timeout_duration))
-                }
-                PolicyKind::Bulkhead | PolicyKind::ThreadPoolBulkhead => {
-                    Some(inner?.saturating_add(instance.bulkhead().max_wait_duration))
-                }
-                PolicyKind::Retry => {
-                    let retry = instance.retry();
-                    // Past 1,000 attempts, the later waits are taken to be as long as the last.
-                    let wait = |failures| *retry.backoff.bounds(failures).end();
-                    let summed = (retry.max_attempts - 1).min(1000);
-                    let later =
-                        wait(retry.max_attempts.min(100_000)).saturating_mul(retry.max_attempts - 1 - summed);
-                    let waits = (1..=summed).map(wait).fold(later, Duration::saturating_add);
-                    Some(inner?.saturating_mul(retry.max_attempts).saturating_add(waits))
-                }
-            }
-        })
+            })
     }
 
     pub(crate) fn instance(&self, kind: PolicyKind, name: &str) -> Instance<'_> {
-        let values = self.modules.get(&kind).and_then(|module| module.values(name));
-        Instance { kind, values, exceptions: &self.exceptions }
+        let values = self
+            .modules
+            .get(&kind)
+            .and_then(|module| module.values(name));
+        Instance {
+            kind,
+            values,
+            exceptions: &self.exceptions,
+        }
     }
 
     pub(crate) fn declared(&self) -> impl Iterator<Item = (PolicyKind, &str)> {
@@ -134,8 +170,11 @@ impl Settings {
 
     /// Outermost first. Equal orders keep Spring's default nesting.
     fn order(&self) -> impl Iterator<Item = PolicyKind> {
-        let ordered: BTreeSet<_> =
-            self.modules.iter().filter_map(|(kind, module)| Some((module.order?, *kind))).collect();
+        let ordered: BTreeSet<_> = self
+            .modules
+            .iter()
+            .filter_map(|(kind, module)| Some((module.order?, *kind)))
+            .collect();
         ordered.into_iter().map(|(_, kind)| kind)
     }
 
@@ -144,17 +183,27 @@ impl Settings {
         let mut chosen = BTreeMap::new();
         for name in names.split(',').map(str::trim) {
             let having = |has: &dyn Fn(&Module) -> bool| -> Vec<PolicyKind> {
-                self.modules.iter().filter(|(_, module)| has(module)).map(|(kind, _)| *kind).collect()
+                self.modules
+                    .iter()
+                    .filter(|(_, module)| has(module))
+                    .map(|(kind, _)| *kind)
+                    .collect()
             };
             let mut kinds = having(&|module| module.instances.contains_key(name));
             if kinds.is_empty() {
                 kinds = having(&|module| module.values(name).is_some());
             }
             if kinds.is_empty() {
-                let known: Vec<_> =
-                    self.declared().map(|(_, name)| name).collect::<BTreeSet<_>>().into_iter().collect();
-                let problem =
-                    format!("no instance or config is named `{name}`; declared: [{}]", known.join(", "));
+                let known: Vec<_> = self
+                    .declared()
+                    .map(|(_, name)| name)
+                    .collect::<BTreeSet<_>>()
+                    .into_iter()
+                    .collect();
+                let problem = format!(
+                    "no instance or config is named `{name}`; declared: [{}]",
+                    known.join(", ")
+                );
                 return Err(ConfigError::new("resilience4j", problem));
             }
             for kind in kinds {

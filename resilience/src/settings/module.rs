@@ -33,7 +33,10 @@ impl Module {
             instances = entries(kind, section, alias)?;
         }
         for entry in entries(kind, section, "instances")? {
-            match instances.iter_mut().find(|earlier| earlier.name == entry.name) {
+            match instances
+                .iter_mut()
+                .find(|earlier| earlier.name == entry.name)
+            {
                 Some(earlier) => {
                     earlier.values.extend(entry.values);
                     earlier.unknown.extend(entry.unknown);
@@ -44,26 +47,40 @@ impl Module {
         }
 
         let declared = configs.iter().filter(|entry| entry.declares(kind));
-        let merger = Merger { kind, configs: declared.map(|entry| (entry.name.as_str(), entry)).collect() };
+        let merger = Merger {
+            kind,
+            configs: declared.map(|entry| (entry.name.as_str(), entry)).collect(),
+        };
         let int = i64::from(i32::MIN)..=i64::from(i32::MAX);
         let mut module = Self {
             configs: BTreeMap::new(),
             instances: BTreeMap::new(),
-            order: kind.aspect_order().map(|(key, default)| section.within(key, default, int)).transpose()?,
+            order: kind
+                .aspect_order()
+                .map(|(key, default)| section.within(key, default, int))
+                .transpose()?,
             tags: Vec::new(),
             metrics_enabled: section.get("metrics.enabled", true)?,
         };
         for entry in merger.configs.values() {
-            module.configs.insert(entry.name.clone(), merger.config(entry)?);
+            module
+                .configs
+                .insert(entry.name.clone(), merger.config(entry)?);
         }
         for entry in instances.iter().filter(|entry| entry.declares(kind)) {
-            module.instances.insert(entry.name.clone(), merger.instance(entry)?);
+            module
+                .instances
+                .insert(entry.name.clone(), merger.instance(entry)?);
         }
         for (name, tag) in section.section("tags").leaves() {
             module.tags.push((name, tag.get("", String::new())?));
         }
 
-        let adviser = Adviser { kind, module: &module, exceptions };
+        let adviser = Adviser {
+            kind,
+            module: &module,
+            exceptions,
+        };
         for entry in &configs {
             adviser.review(entry, module.configs.get(&entry.name), false)?;
         }
@@ -75,7 +92,11 @@ impl Module {
 
     /// What `name` gets, declared or on first use. `None` is the built-in defaults.
     pub(super) fn values(&self, name: &str) -> Option<&Values> {
-        let merged = self.instances.get(name).or(self.configs.get(name)).or(self.configs.get("default"));
+        let merged = self
+            .instances
+            .get(name)
+            .or(self.configs.get(name))
+            .or(self.configs.get("default"));
         merged.map(|merged| &merged.values)
     }
 
@@ -84,10 +105,17 @@ impl Module {
     }
 }
 
-fn entries<'b>(kind: PolicyKind, section: &Section<'b>, key: &str) -> Result<Vec<Entry<'b>>, ConfigError> {
+fn entries<'b>(
+    kind: PolicyKind,
+    section: &Section<'b>,
+    key: &str,
+) -> Result<Vec<Entry<'b>>, ConfigError> {
     let children = section.section(key).children();
     if children.len() > MAX_BLOCKS {
         return Err(section.error(key, format!("more than {MAX_BLOCKS} names")));
     }
-    children.into_iter().map(|(name, block)| Entry::read(kind, name, block)).collect()
+    children
+        .into_iter()
+        .map(|(name, block)| Entry::read(kind, name, block))
+        .collect()
 }

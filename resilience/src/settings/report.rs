@@ -52,10 +52,15 @@ impl Settings {
                 json!({ "nesting": self.nesting(name), "worstCase": worst_case, "failures": failures }),
             )
         });
-        let warnings =
-            self.warnings.iter().map(|warning| json!({ "key": warning.key, "message": warning.message }));
+        let warnings = self
+            .warnings
+            .iter()
+            .map(|warning| json!({ "key": warning.key, "message": warning.message }));
         report.insert("sources".to_owned(), sources);
-        report.insert("order".to_owned(), self.order().map(PolicyKind::section).collect());
+        report.insert(
+            "order".to_owned(),
+            self.order().map(PolicyKind::section).collect(),
+        );
         report.insert("pipelines".to_owned(), Json::Object(pipelines.collect()));
         report.insert("warnings".to_owned(), warnings.collect());
         format!("{:#}", Json::Object(report))
@@ -65,7 +70,10 @@ impl Settings {
         let order: Vec<_> = self.order().map(PolicyKind::section).collect();
         writeln!(out, "Nesting, outermost first: {}", order.join(" > "))?;
         if self.names().is_empty() {
-            writeln!(out, "\nNo instance is declared. A name gets its settings on first use.")?;
+            writeln!(
+                out,
+                "\nNo instance is declared. A name gets its settings on first use."
+            )?;
         }
         for name in self.names() {
             writeln!(out, "\n{name}: {}", self.nesting(name))?;
@@ -73,23 +81,40 @@ impl Settings {
                 writeln!(out, "  {kind}")?;
                 let instance = self.instance(kind, name);
                 for key in shown_keys(kind) {
-                    let (value, source) = (instance.value(key.name).to_string(), source(instance, name, key));
+                    let (value, source) = (
+                        instance.value(key.name).to_string(),
+                        source(instance, name, key),
+                    );
                     writeln!(out, "    {:<45} {value:<12} {source}", key.name)?;
                 }
             }
             let treatments = self.treatments(name);
             if !treatments.is_empty() {
-                writeln!(out, "  {:<18} {:<8} the breaker counts it as", "failure", "retried")?;
+                writeln!(
+                    out,
+                    "  {:<18} {:<8} the breaker counts it as",
+                    "failure", "retried"
+                )?;
             }
-            for Treatment { failure, retried, counted } in treatments {
+            for Treatment {
+                failure,
+                retried,
+                counted,
+            } in treatments
+            {
                 let retried = retried.map_or("-", |retried| if retried { "yes" } else { "no" });
-                writeln!(out, "    {failure:<16} {retried:<8} {}", counted.unwrap_or("-"))?;
+                writeln!(
+                    out,
+                    "    {failure:<16} {retried:<8} {}",
+                    counted.unwrap_or("-")
+                )?;
             }
             match self.worst_case(name) {
                 Some(time) => writeln!(out, "  One call takes at most {}.", time.show())?,
-                None => {
-                    writeln!(out, "  One call has no time limit: there is no time limiter of this name.")?
-                }
+                None => writeln!(
+                    out,
+                    "  One call has no time limit: there is no time limiter of this name."
+                )?,
             }
         }
         writeln!(out, "\nWarnings: {}", self.warnings.len())?;
@@ -104,20 +129,31 @@ impl Settings {
 
     fn nesting(&self, name: &str) -> String {
         let members = self.members(name).unwrap_or_default();
-        members.iter().rev().fold("call".to_owned(), |inner, (kind, _)| format!("{kind}({inner})"))
+        members
+            .iter()
+            .rev()
+            .fold("call".to_owned(), |inner, (kind, _)| {
+                format!("{kind}({inner})")
+            })
     }
 
     fn treatments(&self, name: &str) -> Vec<Treatment> {
-        let declared =
-            |kind| self.declared().any(|member| member == (kind, name)).then(|| self.instance(kind, name));
+        let declared = |kind| {
+            self.declared()
+                .any(|member| member == (kind, name))
+                .then(|| self.instance(kind, name))
+        };
         let retry = declared(PolicyKind::Retry).map(|instance| instance.retry());
-        let breaker = declared(PolicyKind::CircuitBreaker).map(|instance| instance.circuit_breaker());
+        let breaker =
+            declared(PolicyKind::CircuitBreaker).map(|instance| instance.circuit_breaker());
         if retry.is_none() && breaker.is_none() {
             return Vec::new();
         }
         let treat = |kind: FailureKind| Treatment {
             failure: kind.to_string(),
-            retried: retry.as_ref().map(|retry| retry.max_attempts > 1 && retry.retries(kind)),
+            retried: retry
+                .as_ref()
+                .map(|retry| retry.max_attempts > 1 && retry.retries(kind)),
             counted: breaker.as_ref().map(|breaker| match breaker.verdict(kind) {
                 Verdict::Success => "success",
                 Verdict::Failure => "failure",
@@ -127,8 +163,10 @@ impl Settings {
         let mut rows: Vec<_> = [Connect, Io, SocketTimeout, Timeout].map(treat).into();
         for hundred in [500, 400] {
             // No class names the last status of a range, so it stands for the range.
-            let usual =
-                Treatment { failure: format!("http-{}xx", hundred / 100), ..treat(Http(hundred + 99)) };
+            let usual = Treatment {
+                failure: format!("http-{}xx", hundred / 100),
+                ..treat(Http(hundred + 99))
+            };
             let rule = (usual.retried, usual.counted);
             rows.push(usual);
             rows.extend(
@@ -143,7 +181,8 @@ impl Settings {
 }
 
 fn shown_keys(kind: PolicyKind) -> impl Iterator<Item = &'static Key> {
-    kind.keys().filter(|key| !matches!(key.kind, Type::JavaOnly(_)))
+    kind.keys()
+        .filter(|key| !matches!(key.kind, Type::JavaOnly(_)))
 }
 
 fn source(instance: Instance<'_>, name: &str, key: &Key) -> String {
@@ -154,7 +193,10 @@ fn source(instance: Instance<'_>, name: &str, key: &Key) -> String {
         Origin::File { .. } => format!("file {}", written.origin),
         Origin::Environment { .. } => written.origin.to_string(),
     };
-    match written.block.strip_prefix(&format!("resilience4j.{}.configs.", instance.kind)) {
+    match written
+        .block
+        .strip_prefix(&format!("resilience4j.{}.configs.", instance.kind))
+    {
         Some(config) if config == name => format!("config of the same name, {origin}"),
         Some(config) => format!("base config {config}, {origin}"),
         None => origin,
@@ -162,7 +204,13 @@ fn source(instance: Instance<'_>, name: &str, key: &Key) -> String {
 }
 
 fn to_json(value: Value) -> Json {
-    let number = |number: f64| if number.fract() == 0.0 { json!(number as u64) } else { json!(number) };
+    let number = |number: f64| {
+        if number.fract() == 0.0 {
+            json!(number as u64)
+        } else {
+            json!(number)
+        }
+    };
     match value {
         Value::Unset => Json::Null,
         Value::Whole(whole) => whole.into(),

@@ -17,7 +17,12 @@ fn try_settings(yaml: &str) -> Result<Settings, ConfigError> {
 
 /// Each line is `section: {keys}` for the instance `it`.
 fn settings(lines: &str) -> Settings {
-    let block = |line: &str| format!("resilience4j.{}\n", line.trim().replacen(':', ".instances.it:", 1));
+    let block = |line: &str| {
+        format!(
+            "resilience4j.{}\n",
+            line.trim().replacen(':', ".instances.it:", 1)
+        )
+    };
     try_settings(&lines.lines().map(block).collect::<String>()).unwrap()
 }
 
@@ -66,5 +71,9 @@ async fn explode() -> Result<(), Broke> {
 /// The variant names of kept events.
 fn event_names<K: Clone + std::fmt::Debug>(events: &gmap_resilience::Events<K>) -> Vec<String> {
     let name = |kind: K| format!("{kind:?}").split(' ').next().unwrap().to_owned();
-    events.recent().into_iter().map(|event| name(event.kind)).collect()
+    events
+        .recent()
+        .into_iter()
+        .map(|event| name(event.kind))
+        .collect()
 }

@@ -12,17 +12,31 @@ fn report(yaml: &str) -> Value {
 /// The only warning, as `key: message`.
 fn warning(yaml: &str) -> String {
     let settings = try_settings(yaml).unwrap();
-    assert_eq!(settings.warnings().len(), 1, "{yaml}: {:#?}", settings.warnings());
+    assert_eq!(
+        settings.warnings().len(),
+        1,
+        "{yaml}: {:#?}",
+        settings.warnings()
+    );
     settings.warnings()[0].to_string()
 }
 
 #[test]
 fn defaults_in_yaml_and_in_code_agree() {
     let registry = Registry::new(try_settings("").unwrap());
-    assert_eq!(registry.circuit_breaker("a").config(), CircuitBreakerConfig::default());
+    assert_eq!(
+        registry.circuit_breaker("a").config(),
+        CircuitBreakerConfig::default()
+    );
     assert_eq!(registry.retry("a").config(), RetryConfig::default());
-    assert_eq!(registry.rate_limiter("a").config(), RateLimiterConfig::default());
-    assert_eq!(registry.time_limiter("a").config(), TimeLimiterConfig::default());
+    assert_eq!(
+        registry.rate_limiter("a").config(),
+        RateLimiterConfig::default()
+    );
+    assert_eq!(
+        registry.time_limiter("a").config(),
+        TimeLimiterConfig::default()
+    );
     assert_eq!(registry.bulkhead("a").config(), BulkheadConfig::default());
 }
 
@@ -38,16 +52,26 @@ fn a_breakers_named_config_does_not_inherit_the_default_but_a_retrys_does() {
             instances: {own: {}, based: {baseConfig: own}}",
     );
     let breaker = |name: &str| {
-        ["slidingWindowSize", "failureRateThreshold", "registerHealthIndicator"]
-            .map(|key| &report["circuitbreaker"][name][key])
+        [
+            "slidingWindowSize",
+            "failureRateThreshold",
+            "registerHealthIndicator",
+        ]
+        .map(|key| &report["circuitbreaker"][name][key])
     };
     assert_eq!(
         json!([breaker("plain"), breaker("own"), breaker("based")]),
         json!([[7, 50, true], [100, 9, true], [100, 9, true]])
     );
     let retry = |name: &str| ["maxAttempts", "waitDuration"].map(|key| &report["retry"][name][key]);
-    assert_eq!(json!([retry("own"), retry("based")]), json!([[7, 500], [7, 9]]));
-    assert_eq!(report["sources"]["retry"]["based"]["maxAttempts"], "base config default, file app.yml:6");
+    assert_eq!(
+        json!([retry("own"), retry("based")]),
+        json!([[7, 500], [7, 9]])
+    );
+    assert_eq!(
+        report["sources"]["retry"]["based"]["maxAttempts"],
+        "base config default, file app.yml:6"
+    );
 }
 
 #[test]
@@ -61,7 +85,8 @@ fn wait_keys_act_as_a_group() {
             configs.default: {enableExponentialBackoff: true, exponentialBackoffMultiplier: 3}
             instances: {waits: {waitDuration: 2s}, idle: {}}",
     );
-    let grows = |section: &str, name: &str| report[section][name]["enableExponentialBackoff"] == true;
+    let grows =
+        |section: &str, name: &str| report[section][name]["enableExponentialBackoff"] == true;
     assert!(grows("circuitbreaker", "inherits") && !grows("circuitbreaker", "resets"));
     assert!(grows("retry", "waits") && !grows("retry", "idle"));
     assert_eq!(report["warnings"], json!([]));
@@ -73,8 +98,19 @@ fn legacy_keys_work_and_lose_to_modern_ones() {
         "resilience4j.circuitbreaker.backends.a: {ringBufferSizeInClosedState: 6, minimumNumberOfCalls: 2}",
     );
     let breaker = &report["circuitbreaker"]["a"];
-    assert_eq!(json!([breaker["slidingWindowSize"], breaker["minimumNumberOfCalls"]]), json!([6, 2]));
-    assert!(report["warnings"][0]["message"].as_str().unwrap().contains("2.x ignores"));
+    assert_eq!(
+        json!([
+            breaker["slidingWindowSize"],
+            breaker["minimumNumberOfCalls"]
+        ]),
+        json!([6, 2])
+    );
+    assert!(
+        report["warnings"][0]["message"]
+            .as_str()
+            .unwrap()
+            .contains("2.x ignores")
+    );
 }
 
 #[test]
@@ -128,17 +164,21 @@ fn a_name_in_brackets_may_hold_dots() {
 
 #[test]
 fn an_impossible_value_names_the_file_the_key_and_the_range() {
-    let error =
-        |keys: &str| try_settings(&format!("resilience4j.circuitbreaker.{keys}")).unwrap_err().to_string();
+    let error = |keys: &str| {
+        try_settings(&format!("resilience4j.circuitbreaker.{keys}"))
+            .unwrap_err()
+            .to_string()
+    };
     assert_eq!(
         error("instances.a.failure-rate-threshold: 150"),
         "app.yml:1: resilience4j.circuitbreaker.instances.a.failure-rate-threshold: \
          expected a number from 1 to 100, found `150`"
     );
-    assert!(error("instances.a.baseConfig: nope").contains("baseConfig: expected the name of a block"));
+    assert!(
+        error("instances.a.baseConfig: nope").contains("baseConfig: expected the name of a block")
+    );
     assert!(error("configs: {a.baseConfig: b, b.baseConfig: a}").contains("circle"));
-    let both =
-        "instances.a: {waitDurationInOpenState: 1s, enableExponentialBackoff: on, enableRandomizedWait: on}";
+    let both = "instances.a: {waitDurationInOpenState: 1s, enableExponentialBackoff: on, enableRandomizedWait: on}";
     assert!(error(both).contains("together"));
 }
 
@@ -150,9 +190,21 @@ resilience4j.circuitbreaker.instances.a:
   recordExceptions: java.io.IOException, feign.FeignException$FeignServerException, shop.Slow$Very
   ignoreExceptions: org.springframework.web.client.HttpServerErrorException.BadGateway",
     );
-    let counted = ["connect", "socket-timeout", "timeout", "http-5xx", "http-502", "http-4xx"]
-        .map(|kind| &report["pipelines"]["a"]["failures"][kind]["counted"]);
-    assert_eq!(json!(counted), json!(["failure", "failure", "failure", "failure", "nothing", "success"]));
+    let counted = [
+        "connect",
+        "socket-timeout",
+        "timeout",
+        "http-5xx",
+        "http-502",
+        "http-4xx",
+    ]
+    .map(|kind| &report["pipelines"]["a"]["failures"][kind]["counted"]);
+    assert_eq!(
+        json!(counted),
+        json!([
+            "failure", "failure", "failure", "failure", "nothing", "success"
+        ])
+    );
     assert_eq!(report["warnings"], json!([]));
 }
 
@@ -162,17 +214,26 @@ fn the_worst_case_follows_the_nesting() {
 resilience4j.timelimiter.instances.a: {timeoutDuration: 2s}\n";
     assert_eq!(try_settings(yaml).unwrap().worst_case("a"), Some(secs(26)));
     let limiter_outside = format!("{yaml}resilience4j.timelimiter.timeLimiterAspectOrder: 0");
-    assert_eq!(try_settings(&limiter_outside).unwrap().worst_case("a"), Some(secs(2)));
+    assert_eq!(
+        try_settings(&limiter_outside).unwrap().worst_case("a"),
+        Some(secs(2))
+    );
 }
 
 #[test]
 fn a_variable_overrides_a_file_and_is_reported_as_the_source() {
     let name = "RESILIENCE4J_RETRY_INSTANCES_BACKENDA_MAX_ATTEMPTS";
     let loader = Loader::new()
-        .yaml("app.yml", "resilience4j.retry.instances.backendA.maxAttempts: 2")
+        .yaml(
+            "app.yml",
+            "resilience4j.retry.instances.backendA.maxAttempts: 2",
+        )
         .variable(name, "8");
     let settings = Settings::from_properties(&loader.load().unwrap()).unwrap();
     let report: Value = serde_json::from_str(&settings.report_json()).unwrap();
     assert_eq!(report["retry"]["backendA"]["maxAttempts"], 8);
-    assert_eq!(report["sources"]["retry"]["backendA"]["maxAttempts"], format!("environment {name}"));
+    assert_eq!(
+        report["sources"]["retry"]["backendA"]["maxAttempts"],
+        format!("environment {name}")
+    );
 }

@@ -31,10 +31,16 @@ async fn create_tenant(
     Json(new): Json<NewTenant>,
 ) -> ApiResult<Response> {
     app.throttle.check_tenant(&new.tenant_id)?;
-    match app.database.writes(&new.tenant_id).run(async |db| store::insert(db, &new).await).await {
-        Err(error) if error.violates(store::TENANT_ID_IS_UNIQUE) => {
-            Err(ApiError::conflict("tenant-exists", format!("tenantId: `{}` is taken", new.tenant_id)))
-        }
+    match app
+        .database
+        .writes(&new.tenant_id)
+        .run(async |db| store::insert(db, &new).await)
+        .await
+    {
+        Err(error) if error.violates(store::TENANT_ID_IS_UNIQUE) => Err(ApiError::conflict(
+            "tenant-exists",
+            format!("tenantId: `{}` is taken", new.tenant_id),
+        )),
         created => Ok(tenants.created(&new.tenant_id, created?)),
     }
 }
@@ -50,9 +56,16 @@ async fn update_tenant(
     Json(update): Json<TenantUpdate>,
 ) -> ApiResult<Json<Tenant>> {
     app.throttle.check_tenant(&update.tenant_id)?;
-    match app.database.writes(&update.tenant_id).run(async |db| store::update(db, &update).await).await? {
+    match app
+        .database
+        .writes(&update.tenant_id)
+        .run(async |db| store::update(db, &update).await)
+        .await?
+    {
         Some(tenant) => Ok(Json(tenant)),
-        None => existing(&app, &update.tenant_id).await.and(Err(ApiError::version_conflict())),
+        None => existing(&app, &update.tenant_id)
+            .await
+            .and(Err(ApiError::version_conflict())),
     }
 }
 
@@ -64,7 +77,11 @@ async fn list_tenants(
     State(app): State<AppState>,
     Query(page): Query<PageRequest>,
 ) -> ApiResult<Json<Page<Tenant>>> {
-    let tenants = app.database.reads().run(async |db| store::list(db, page).await).await?;
+    let tenants = app
+        .database
+        .reads()
+        .run(async |db| store::list(db, page).await)
+        .await?;
     Ok(Json(page.page(tenants, |tenant| tenant.id)))
 }
 
@@ -77,7 +94,10 @@ async fn list_tenants(
     (status = 200, description = "The tenant", body = Tenant),
     (status = 404, description = "No such tenant"),
 ))]
-async fn find_tenant(State(app): State<AppState>, Path(tenant_id): Path<Key>) -> ApiResult<Json<Tenant>> {
+async fn find_tenant(
+    State(app): State<AppState>,
+    Path(tenant_id): Path<Key>,
+) -> ApiResult<Json<Tenant>> {
     app.throttle.check_tenant(&tenant_id)?;
     existing(&app, &tenant_id).await.map(Json)
 }
@@ -93,7 +113,11 @@ async fn find_tenant_by_either_id(
     State(app): State<AppState>,
     Path(key): Path<Key>,
 ) -> ApiResult<Json<Tenant>> {
-    let found = app.database.reads().run(async |db| store::find_by_either_id(db, &key).await).await?;
+    let found = app
+        .database
+        .reads()
+        .run(async |db| store::find_by_either_id(db, &key).await)
+        .await?;
     let found = found.ok_or_else(|| tenant::not_found(&key))?;
     app.throttle.check_tenant(&found.tenant_id)?;
     Ok(Json(found))
@@ -107,17 +131,32 @@ async fn find_tenant_by_either_id(
     (status = 404, description = "No such tenant"),
     (status = 409, description = "It still has users"),
 ))]
-async fn delete_tenant(State(app): State<AppState>, Path(tenant_id): Path<Key>) -> ApiResult<StatusCode> {
+async fn delete_tenant(
+    State(app): State<AppState>,
+    Path(tenant_id): Path<Key>,
+) -> ApiResult<StatusCode> {
     app.throttle.check_tenant(&tenant_id)?;
-    match app.database.writes(&tenant_id).run(async |db| store::delete(db, &tenant_id).await).await {
-        Err(error) if error.violates(store::USERS_HAVE_A_TENANT) => {
-            Err(ApiError::conflict("tenant-has-users", format!("the tenant `{tenant_id}` still has users")))
-        }
-        deleted => deleted?.then_some(StatusCode::NO_CONTENT).ok_or_else(|| tenant::not_found(&tenant_id)),
+    match app
+        .database
+        .writes(&tenant_id)
+        .run(async |db| store::delete(db, &tenant_id).await)
+        .await
+    {
+        Err(error) if error.violates(store::USERS_HAVE_A_TENANT) => Err(ApiError::conflict(
+            "tenant-has-users",
+            format!("the tenant `{tenant_id}` still has users"),
+        )),
+        deleted => deleted?
+            .then_some(StatusCode::NO_CONTENT)
+            .ok_or_else(|| tenant::not_found(&tenant_id)),
     }
 }
 
 async fn existing(app: &AppState, tenant_id: &str) -> ApiResult<Tenant> {
-    let found = app.database.reads().run(async |db| store::find(db, tenant_id).await).await?;
+    let found = app
+        .database
+        .reads()
+        .run(async |db| store::find(db, tenant_id).await)
+        .await?;
     found.ok_or_else(|| tenant::not_found(tenant_id))
 }

@@ -30,10 +30,14 @@ pub(super) async fn insert(db: &mut PgConnection, tenant: &NewTenant) -> Result<
 }
 
 pub(super) async fn find(db: &mut PgConnection, tenant_id: &str) -> Result<Option<Tenant>> {
-    sqlx::query_as(concat!("SELECT ", columns!(), " FROM tenants WHERE tenant_id = $1"))
-        .bind(tenant_id)
-        .fetch_optional(db)
-        .await
+    sqlx::query_as(concat!(
+        "SELECT ",
+        columns!(),
+        " FROM tenants WHERE tenant_id = $1"
+    ))
+    .bind(tenant_id)
+    .fetch_optional(db)
+    .await
 }
 
 /// The tenant whose `tenantId` is `key`, else the one whose `id` is.
@@ -50,11 +54,15 @@ pub(super) async fn find_by_either_id(db: &mut PgConnection, key: &str) -> Resul
 }
 
 pub(super) async fn list(db: &mut PgConnection, page: PageRequest) -> Result<Vec<Tenant>> {
-    sqlx::query_as(concat!("SELECT ", columns!(), " FROM tenants WHERE id > $1 ORDER BY id LIMIT $2"))
-        .bind(page.after())
-        .bind(page.rows_to_fetch())
-        .fetch_all(db)
-        .await
+    sqlx::query_as(concat!(
+        "SELECT ",
+        columns!(),
+        " FROM tenants WHERE id > $1 ORDER BY id LIMIT $2"
+    ))
+    .bind(page.after())
+    .bind(page.rows_to_fetch())
+    .fetch_all(db)
+    .await
 }
 
 /// `None` if there is no such tenant at that version.

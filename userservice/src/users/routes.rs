@@ -53,17 +53,30 @@ async fn create_user(
     (status = 404, description = "No such user"),
     (status = 409, description = "The version is not the stored one"),
 ))]
-async fn update_user(State(app): State<AppState>, Json(update): Json<UserUpdate>) -> ApiResult<Json<User>> {
+async fn update_user(
+    State(app): State<AppState>,
+    Json(update): Json<UserUpdate>,
+) -> ApiResult<Json<User>> {
     let tenant_id = &update.tenant.tenant_id;
     app.throttle.check_tenant(tenant_id)?;
-    if let Some(user) =
-        app.database.writes(tenant_id).run(async |db| store::update(db, &update).await).await?
+    if let Some(user) = app
+        .database
+        .writes(tenant_id)
+        .run(async |db| store::update(db, &update).await)
+        .await?
     {
         return Ok(Json(user));
     }
-    let exists =
-        app.database.reads().run(async |db| store::exists(db, tenant_id, &update.userid).await).await?;
-    Err(if exists { ApiError::version_conflict() } else { not_found() })
+    let exists = app
+        .database
+        .reads()
+        .run(async |db| store::exists(db, tenant_id, &update.userid).await)
+        .await?;
+    Err(if exists {
+        ApiError::version_conflict()
+    } else {
+        not_found()
+    })
 }
 
 /// List users
@@ -78,7 +91,11 @@ async fn list_users(
     if let Some(tenant_id) = &filter.tenant_id {
         app.throttle.check_tenant(tenant_id)?;
     }
-    let users = app.database.reads().run(async |db| store::list(db, &filter, page).await).await?;
+    let users = app
+        .database
+        .reads()
+        .run(async |db| store::list(db, &filter, page).await)
+        .await?;
     Ok(Json(page.page(users, |user| user.id)))
 }
 
@@ -98,13 +115,21 @@ async fn find_user(State(app): State<AppState>, Path(id): Path<Id>) -> ApiResult
 ))]
 async fn delete_user(State(app): State<AppState>, Path(id): Path<Id>) -> ApiResult<StatusCode> {
     let user = existing(&app, id).await?;
-    app.database.writes(&user.tenant.tenant_id).run(async |db| store::delete(db, user.id).await).await?;
+    app.database
+        .writes(&user.tenant.tenant_id)
+        .run(async |db| store::delete(db, user.id).await)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Reads a user, and counts the request against its tenant's limits.
 async fn existing(app: &AppState, Id(id): Id) -> ApiResult<User> {
-    let user = app.database.reads().run(async |db| store::find(db, id).await).await?.ok_or_else(not_found)?;
+    let user = app
+        .database
+        .reads()
+        .run(async |db| store::find(db, id).await)
+        .await?
+        .ok_or_else(not_found)?;
     app.throttle.check_tenant(&user.tenant.tenant_id)?;
     Ok(user)
 }

@@ -38,10 +38,13 @@ pub(super) async fn insert(db: &mut PgConnection, user: &NewUser) -> Result<User
 }
 
 pub(super) async fn find(db: &mut PgConnection, id: i64) -> Result<Option<User>> {
-    sqlx::query_as(concat!("WITH u AS (SELECT * FROM users WHERE id = $1)", select_users!()))
-        .bind(id)
-        .fetch_optional(db)
-        .await
+    sqlx::query_as(concat!(
+        "WITH u AS (SELECT * FROM users WHERE id = $1)",
+        select_users!()
+    ))
+    .bind(id)
+    .fetch_optional(db)
+    .await
 }
 
 pub(super) async fn exists(db: &mut PgConnection, tenant_id: &str, userid: &str) -> Result<bool> {
@@ -52,7 +55,11 @@ pub(super) async fn exists(db: &mut PgConnection, tenant_id: &str, userid: &str)
         .await
 }
 
-pub(super) async fn list(db: &mut PgConnection, filter: &UserFilter, page: PageRequest) -> Result<Vec<User>> {
+pub(super) async fn list(
+    db: &mut PgConnection,
+    filter: &UserFilter,
+    page: PageRequest,
+) -> Result<Vec<User>> {
     sqlx::query_as(concat!(
         "WITH u AS (SELECT * FROM users WHERE ($1::text IS NULL OR tenant_id = $1) AND id > $2 ORDER BY id LIMIT $3)",
         select_users!()
@@ -89,5 +96,9 @@ pub(super) async fn update(db: &mut PgConnection, update: &UserUpdate) -> Result
 }
 
 pub(super) async fn delete(db: &mut PgConnection, id: i64) -> Result<()> {
-    sqlx::query("DELETE FROM users WHERE id = $1").bind(id).execute(db).await.map(drop)
+    sqlx::query("DELETE FROM users WHERE id = $1")
+        .bind(id)
+        .execute(db)
+        .await
+        .map(drop)
 }

@@ -10,7 +10,10 @@ use serde_json::json;
 async fn start() -> TestService {
     let service = TestService::start(userservice::SERVICE, "").await;
     service
-        .post("/tenant", json!({ "tenantId": "acme", "organizationName": "Acme", "realm": "eu" }))
+        .post(
+            "/tenant",
+            json!({ "tenantId": "acme", "organizationName": "Acme", "realm": "eu" }),
+        )
         .await
         .assert(201);
     service

@@ -23,9 +23,14 @@ pub(super) struct Scales {
 impl Scales {
     pub(super) fn shared_by(outcomes: &[Outcome]) -> Self {
         let seconds = || outcomes.iter().flat_map(|outcome| &outcome.seconds);
-        let slowest = seconds().filter_map(|second| second.p99_ms).fold(100.0, f64::max);
+        let slowest = seconds()
+            .filter_map(|second| second.p99_ms)
+            .fold(100.0, f64::max);
         Self {
-            seconds: outcomes.iter().map(|outcome| outcome.seconds.len()).fold(1, Ord::max),
+            seconds: outcomes
+                .iter()
+                .map(|outcome| outcome.seconds.len())
+                .fold(1, Ord::max),
             bids: seconds()
                 .map(|second| second.answers.values().sum::<usize>())
                 .fold(1, Ord::max)
@@ -55,7 +60,10 @@ pub(super) fn legend() -> Markup {
 pub(super) fn all(outcome: &Outcome, scales: &Scales) -> Markup {
     let bids = [0.0, 0.5, 1.0].map(|share| (share, (scales.bids * share).to_string()));
     let decades = (0..=scales.decades).map(|power| {
-        (f64::from(power) / f64::from(scales.decades), time(Some(10_f64.powi(power))).replace(".0s", "s"))
+        (
+            f64::from(power) / f64::from(scales.decades),
+            time(Some(10_f64.powi(power))).replace(".0s", "s"),
+        )
     });
     html! {
         (chart("Bids answered each second", outcome, scales, bids.into(), &answers(outcome, scales)))
@@ -119,14 +127,23 @@ fn latency(outcome: &Outcome, scales: &Scales) -> Markup {
     let path = |value: fn(&Second) -> Option<f64>| {
         let mut is_drawing = false;
         let step = |(at, second)| {
-            let command = if std::mem::replace(&mut is_drawing, value(second).is_some()) { 'L' } else { 'M' };
+            let command = if std::mem::replace(&mut is_drawing, value(second).is_some()) {
+                'L'
+            } else {
+                'M'
+            };
             Some(format!(
                 "{command}{} {}h.1",
                 scales.x(at as f64 + 0.5),
                 y(value(second)?.max(1.0).log10() / f64::from(scales.decades))
             ))
         };
-        outcome.seconds.iter().enumerate().filter_map(step).collect::<String>()
+        outcome
+            .seconds
+            .iter()
+            .enumerate()
+            .filter_map(step)
+            .collect::<String>()
     };
     html! {
         path.p99 d=(path(|second| second.p99_ms)) {}

@@ -19,11 +19,21 @@ pub(super) struct Destination {
 impl Destination {
     /// Checked first, so that a typing mistake does not cost a whole run.
     pub(super) fn check(file: &Path) -> Result<Self> {
-        let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        ensure!(!file.is_dir(), "--report: {} is a folder; give a file's name", file.display());
+        let folder = file
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
+        ensure!(
+            !file.is_dir(),
+            "--report: {} is a folder; give a file's name",
+            file.display()
+        );
         tempfile::tempfile_in(folder)
             .with_context(|| format!("--report: cannot write in {}", folder.display()))?;
-        Ok(Self { file: file.to_owned(), folder: folder.to_owned() })
+        Ok(Self {
+            file: file.to_owned(),
+            folder: folder.to_owned(),
+        })
     }
 
     pub(super) fn write(&self, results: &[Vec<Outcome>]) -> Result<()> {
@@ -55,7 +65,9 @@ fn page(results: &[Vec<Outcome>]) -> Markup {
 }
 
 fn drill(outcomes: &[Outcome]) -> Markup {
-    let Some(first) = outcomes.first() else { return html! {} };
+    let Some(first) = outcomes.first() else {
+        return html! {};
+    };
     let scales = charts::Scales::shared_by(outcomes);
     html! {
         section {

@@ -31,11 +31,19 @@ pub struct Demo {
 
 impl Demo {
     /// `prepare` runs before one request or a trickle, to create what they refer to.
-    pub fn new<F>(path: &'static str, body: &Value, prepare: impl Fn() -> F + Send + Sync + 'static) -> Self
+    pub fn new<F>(
+        path: &'static str,
+        body: &Value,
+        prepare: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        Self { path, body: body.to_string(), prepare: Box::new(move || Box::pin(prepare())) }
+        Self {
+            path,
+            body: body.to_string(),
+            prepare: Box::new(move || Box::pin(prepare())),
+        }
     }
 }
 
@@ -46,11 +54,17 @@ pub(super) struct Sender {
 
 impl Sender {
     pub(super) fn new(routes: Router) -> Self {
-        Self { routes, trickle: Mutex::default() }
+        Self {
+            routes,
+            trickle: Mutex::default(),
+        }
     }
 
     pub(super) fn is_trickling(&self) -> bool {
-        self.trickle.lock().as_ref().is_some_and(|stop| !stop.is_cancelled())
+        self.trickle
+            .lock()
+            .as_ref()
+            .is_some_and(|stop| !stop.is_cancelled())
     }
 
     fn replace_trickle(&self, new: Option<CancellationToken>) {
@@ -98,19 +112,30 @@ pub(super) async fn stop_trickle(parts: State) -> StatusCode {
 }
 
 fn spawn_request(parts: &Shared, tell: bool) {
-    let Some(demo) = &parts.added.demo else { return };
-    let request =
-        Request::post(demo.path).header(header::CONTENT_TYPE, "application/json").body(demo.body.clone());
-    let (Ok(request), shared) = (request, Arc::clone(parts)) else { return };
+    let Some(demo) = &parts.added.demo else {
+        return;
+    };
+    let request = Request::post(demo.path)
+        .header(header::CONTENT_TYPE, "application/json")
+        .body(demo.body.clone());
+    let (Ok(request), shared) = (request, Arc::clone(parts)) else {
+        return;
+    };
     parts.tasks.tracker.spawn(async move {
         let began = Instant::now();
         let Ok(response) = shared.monitor.sender.routes.clone().oneshot(request).await;
         if tell {
-            let (outcome, status, took) =
-                (outcome_of(&response), response.status().as_u16(), rounded(began.elapsed()));
+            let (outcome, status, took) = (
+                outcome_of(&response),
+                response.status().as_u16(),
+                rounded(began.elapsed()),
+            );
             shared.monitor.feed.tell(
                 outcome.tone,
-                format!("Demo {} answered {status} in {took}: {}", shared.added.story.noun, outcome.name),
+                format!(
+                    "Demo {} answered {status} in {took}: {}",
+                    shared.added.story.noun, outcome.name
+                ),
             );
         }
     });

@@ -40,7 +40,10 @@ impl Feed {
     /// Like `tell`, for what may happen many times a second. Lines are alike up to their semicolon.
     fn tell_often(&self, tone: Tone, text: String) {
         let (mut lines, now) = (self.lines.lock(), chrono::Utc::now().timestamp_millis());
-        let mut recent = lines.iter_mut().rev().take_while(|line| now - line.at < REPEAT_WITHIN_MS);
+        let mut recent = lines
+            .iter_mut()
+            .rev()
+            .take_while(|line| now - line.at < REPEAT_WITHIN_MS);
         match recent.find(|line| line.text.split(';').next() == text.split(';').next()) {
             Some(line) => line.times += 1,
             None => keep(&mut lines, tone, text),
@@ -61,14 +64,22 @@ fn keep(lines: &mut VecDeque<Line>, tone: Tone, text: String) {
     if lines.len() == KEPT {
         lines.pop_front();
     }
-    lines.push_back(Line { at: chrono::Utc::now().timestamp_millis(), tone, text, times: 1 });
+    lines.push_back(Line {
+        at: chrono::Utc::now().timestamp_millis(),
+        tone,
+        text,
+        times: 1,
+    });
 }
 
 /// Has the feed tell of each breaker and retry that it does not follow yet.
 pub(in crate::admin) fn follow_policies(parts: &Parts) {
     let (feed, registry) = (&parts.monitor.feed, parts.config.policies());
     let is_new = |kind, name: &str| feed.followed.lock().insert((kind, name.to_owned()));
-    for breaker in registry.circuit_breakers().into_iter().filter(|breaker| is_new("breaker", breaker.name()))
+    for breaker in registry
+        .circuit_breakers()
+        .into_iter()
+        .filter(|breaker| is_new("breaker", breaker.name()))
     {
         let feed = Arc::clone(feed);
         let purpose = parts.added.purposes.get(breaker.name()).copied();
@@ -78,9 +89,15 @@ pub(in crate::admin) fn follow_policies(parts: &Parts) {
             follow_breaker(Arc::clone(&feed), breaker.clone(), purpose, is_charted)
         });
     }
-    for retry in registry.retries().into_iter().filter(|retry| is_new("retry", retry.name())) {
+    for retry in registry
+        .retries()
+        .into_iter()
+        .filter(|retry| is_new("retry", retry.name()))
+    {
         let feed = Arc::clone(feed);
-        parts.tasks.spawn_now("monitor-retry", move || follow_retry(Arc::clone(&feed), retry.clone()));
+        parts.tasks.spawn_now("monitor-retry", move || {
+            follow_retry(Arc::clone(&feed), retry.clone())
+        });
     }
 }
 
@@ -90,10 +107,14 @@ async fn follow_breaker<E>(
     purpose: Option<&str>,
     is_charted: bool,
 ) -> Result<(), E> {
-    let purpose = purpose.map(|guards| format!(", which guards {guards},")).unwrap_or_default();
+    let purpose = purpose
+        .map(|guards| format!(", which guards {guards},"))
+        .unwrap_or_default();
     let mut transitions = breaker.transitions();
     while let Some(event) = transitions.next().await {
-        let CircuitBreakerEvent::StateTransition { to, .. } = event.kind else { continue };
+        let CircuitBreakerEvent::StateTransition { to, .. } = event.kind else {
+            continue;
+        };
         let (tone, word) = state_in_words(to);
         let meaning = match (to, breaker.metrics().open_for) {
             (CircuitState::Open, Some(wait)) => format!("calls are refused for {}", rounded(wait)),
@@ -101,7 +122,10 @@ async fn follow_breaker<E>(
             (CircuitState::HalfOpen, _) => "trial calls will decide".to_owned(),
             _ => "calls go through".to_owned(),
         };
-        feed.tell(tone, format!("Breaker {}{purpose} is {word}: {meaning}", event.name));
+        feed.tell(
+            tone,
+            format!("Breaker {}{purpose} is {word}: {meaning}", event.name),
+        );
         if is_charted {
             keep(&mut feed.marks.lock(), tone, word.to_owned());
         }
@@ -120,18 +144,27 @@ async fn follow_retry<E>(feed: Arc<Feed>, retry: Retry) -> Result<(), E> {
             )
         };
         match event.kind {
-            RetryEvent::Retry { attempts, wait, error, .. } => {
+            RetryEvent::Retry {
+                attempts,
+                wait,
+                error,
+                ..
+            } => {
                 feed.tell_often(
                     Tone::Warning,
                     format!("{}; next in {}", failed(attempts, &error), rounded(wait)),
                 );
             }
-            RetryEvent::Error { attempts, error, .. } => {
-                feed.tell_often(Tone::Bad, format!("{}, so it gave up", failed(attempts, &error)))
-            }
-            RetryEvent::Success { attempts, .. } => {
-                feed.tell_often(Tone::Good, format!("Attempt {} of {most} succeeded", attempts + 1))
-            }
+            RetryEvent::Error {
+                attempts, error, ..
+            } => feed.tell_often(
+                Tone::Bad,
+                format!("{}, so it gave up", failed(attempts, &error)),
+            ),
+            RetryEvent::Success { attempts, .. } => feed.tell_often(
+                Tone::Good,
+                format!("Attempt {} of {most} succeeded", attempts + 1),
+            ),
             _ => {}
         }
     }

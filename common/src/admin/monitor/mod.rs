@@ -54,7 +54,11 @@ impl Monitor {
     pub(super) fn watch(business: Router, story: &Story, server: &Server) -> (Self, Router) {
         let (timeline, business) = timeline::Timeline::watch(business, story, server);
         (
-            Self { feed: Arc::default(), timeline, sender: demo::Sender::new(server.edge(business.clone())) },
+            Self {
+                feed: Arc::default(),
+                timeline,
+                sender: demo::Sender::new(server.edge(business.clone())),
+            },
             business,
         )
     }
@@ -67,21 +71,35 @@ pub(super) fn page_routes() -> Router<Shared> {
         ("", "text/html", include_str!("page/index.html")),
         ("/style.css", "text/css", include_str!("page/style.css")),
         ("/main.js", "text/javascript", include_str!("page/main.js")),
-        ("/views.js", "text/javascript", include_str!("page/views.js")),
-        ("/charts.js", "text/javascript", include_str!("page/charts.js")),
+        (
+            "/views.js",
+            "text/javascript",
+            include_str!("page/views.js"),
+        ),
+        (
+            "/charts.js",
+            "text/javascript",
+            include_str!("page/charts.js"),
+        ),
         ("/dom.js", "text/javascript", include_str!("page/dom.js")),
     ];
-    let router = Router::new()
-        .route("/admin/monitor/", get(async || axum::response::Redirect::temporary("../monitor")));
-    files.into_iter().fold(router, |router, (path, media_type, text)| {
-        let headers = [
-            (header::CONTENT_TYPE, format!("{media_type}; charset=utf-8")),
-            (header::CONTENT_SECURITY_POLICY, POLICY.to_owned()),
-            (header::CACHE_CONTROL, "no-cache".to_owned()),
-        ];
-        router
-            .route(&format!("/admin/monitor{path}"), get(move || std::future::ready((headers.clone(), text))))
-    })
+    let router = Router::new().route(
+        "/admin/monitor/",
+        get(async || axum::response::Redirect::temporary("../monitor")),
+    );
+    files
+        .into_iter()
+        .fold(router, |router, (path, media_type, text)| {
+            let headers = [
+                (header::CONTENT_TYPE, format!("{media_type}; charset=utf-8")),
+                (header::CONTENT_SECURITY_POLICY, POLICY.to_owned()),
+                (header::CACHE_CONTROL, "no-cache".to_owned()),
+            ];
+            router.route(
+                &format!("/admin/monitor{path}"),
+                get(move || std::future::ready((headers.clone(), text))),
+            )
+        })
 }
 
 pub(super) fn routes() -> Router<Shared> {
@@ -89,13 +107,23 @@ pub(super) fn routes() -> Router<Shared> {
         .route("/admin/monitor/data", get(show_data))
         .route("/admin/monitor/reset", post(reset_calls))
         .route("/admin/monitor/demo", post(demo::send_one))
-        .route("/admin/monitor/trickle", post(demo::start_trickle).delete(demo::stop_trickle))
+        .route(
+            "/admin/monitor/trickle",
+            post(demo::start_trickle).delete(demo::stop_trickle),
+        )
 }
 
 async fn show_data(parts: State) -> Json<Value> {
-    let (path, tables) = tokio::join!(path::steps(&parts), context::within(QUERY_LIMIT, tables::all(&parts)));
+    let (path, tables) = tokio::join!(
+        path::steps(&parts),
+        context::within(QUERY_LIMIT, tables::all(&parts))
+    );
     let (story, monitor) = (&parts.added.story, &parts.monitor);
-    let demo = parts.added.demo.as_ref().map(|_| json!({ "trickling": monitor.sender.is_trickling() }));
+    let demo = parts
+        .added
+        .demo
+        .as_ref()
+        .map(|_| json!({ "trickling": monitor.sender.is_trickling() }));
     Json(json!({
         "service": parts.name,
         "role": parts.role.show(),
@@ -117,6 +145,9 @@ async fn show_data(parts: State) -> Json<Value> {
 
 async fn reset_calls(parts: State) -> StatusCode {
     parts.server.calls.reset();
-    parts.clients.iter().for_each(|client| client.calls().reset());
+    parts
+        .clients
+        .iter()
+        .for_each(|client| client.calls().reset());
     StatusCode::NO_CONTENT
 }

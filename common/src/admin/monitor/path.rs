@@ -21,15 +21,26 @@ pub(super) struct Step {
 }
 
 fn step(name: &str, (tone, state): (Tone, &'static str), detail: String) -> Step {
-    Step { name: name.to_owned(), tone, state, detail }
+    Step {
+        name: name.to_owned(),
+        tone,
+        state,
+        detail,
+    }
 }
 
 pub(super) async fn steps(parts: &Parts) -> Vec<Step> {
-    let (dependencies, availability) =
-        tokio::join!(join_all(parts.clients.iter().map(dependency)), parts.database.availability());
+    let (dependencies, availability) = tokio::join!(
+        join_all(parts.clients.iter().map(dependency)),
+        parts.database.availability()
+    );
     let in_flight = parts.server.shedder.in_flight.count();
-    let is_shedding =
-        parts.server.shedder.status().iter().any(|(_, watermark, _)| (1..=in_flight).contains(watermark));
+    let is_shedding = parts
+        .server
+        .shedder
+        .status()
+        .iter()
+        .any(|(_, watermark, _)| (1..=in_flight).contains(watermark));
     let service = match (parts.server.require_ready(), availability) {
         (Err(_), _) => (Tone::Waiting, "starting"),
         (_, Availability::Down) => (Tone::Bad, "not ready"),
@@ -37,8 +48,17 @@ pub(super) async fn steps(parts: &Parts) -> Vec<Step> {
         _ => (Tone::Good, "up"),
     };
     let recent = parts.monitor.timeline.answered_in_last(10);
-    let client = if recent > 0 || in_flight > 0 { (Tone::Good, "sending") } else { (Tone::Neutral, "idle") };
-    let in_use: u32 = parts.database.status().iter().map(|share| share.in_use).sum();
+    let client = if recent > 0 || in_flight > 0 {
+        (Tone::Good, "sending")
+    } else {
+        (Tone::Neutral, "idle")
+    };
+    let in_use: u32 = parts
+        .database
+        .status()
+        .iter()
+        .map(|share| share.in_use)
+        .sum();
     let database = match availability {
         Availability::Up => (Tone::Good, "up"),
         Availability::ReadOnly => (Tone::Warning, "read-only"),
@@ -46,11 +66,19 @@ pub(super) async fn steps(parts: &Parts) -> Vec<Step> {
     };
 
     let mut steps = vec![
-        step("client", client, format!("{recent} answered in the last 10s")),
+        step(
+            "client",
+            client,
+            format!("{recent} answered in the last 10s"),
+        ),
         step(parts.name, service, format!("{in_flight} in progress")),
     ];
     steps.extend(dependencies.into_iter().flatten());
-    steps.push(step("Postgres", database, format!("connections in use: {in_use}")));
+    steps.push(step(
+        "Postgres",
+        database,
+        format!("connections in use: {in_use}"),
+    ));
     steps
 }
 
@@ -65,14 +93,22 @@ async fn dependency(client: &Client) -> Vec<Step> {
         };
         step("breaker", state_in_words(now.state), detail)
     });
-    let answer = client.send_unguarded::<IgnoredAny>(&Request::get("/actuator/health/liveness", &[])).await;
+    let answer = client
+        .send_unguarded::<IgnoredAny>(&Request::get("/actuator/health/liveness", &[]))
+        .await;
     let status = client.status();
     let (state, detail) = match answer {
-        Ok(_) => ((Tone::Good, "up"), format!("calls in progress: {}", status.in_progress)),
+        Ok(_) => (
+            (Tone::Good, "up"),
+            format!("calls in progress: {}", status.in_progress),
+        ),
         Err(cause) if status.paused_for_ms.is_some() => ((Tone::Warning, "busy"), cause),
         Err(cause) => ((Tone::Bad, "down"), cause),
     };
-    breaker.into_iter().chain([step(client.name(), state, detail)]).collect()
+    breaker
+        .into_iter()
+        .chain([step(client.name(), state, detail)])
+        .collect()
 }
 
 pub(super) fn breakers(parts: &Parts) -> Vec<Value> {
@@ -90,5 +126,11 @@ pub(super) fn breakers(parts: &Parts) -> Vec<Value> {
             "halfOpenIn": now.open_for.map(|time| time.as_secs_f64()),
         })
     };
-    parts.config.policies().circuit_breakers().iter().map(describe).collect()
+    parts
+        .config
+        .policies()
+        .circuit_breakers()
+        .iter()
+        .map(describe)
+        .collect()
 }

@@ -18,8 +18,16 @@ pub struct Table {
 
 impl Table {
     /// Each row is a JSON array.
-    pub fn new(title: &'static str, columns: &[&'static str], rows: impl IntoIterator<Item = Value>) -> Self {
-        Self { title, columns: columns.to_vec(), rows: rows.into_iter().collect() }
+    pub fn new(
+        title: &'static str,
+        columns: &[&'static str],
+        rows: impl IntoIterator<Item = Value>,
+    ) -> Self {
+        Self {
+            title,
+            columns: columns.to_vec(),
+            rows: rows.into_iter().collect(),
+        }
     }
 
     /// In place of a table whose numbers cannot be had now.
@@ -29,7 +37,10 @@ impl Table {
 }
 
 pub(super) async fn all(parts: &Parts) -> Vec<Table> {
-    let mut tables = [policy_tables(parts), limit_tables(parts)].into_iter().flatten().collect::<Vec<_>>();
+    let mut tables = [policy_tables(parts), limit_tables(parts)]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>();
     if parts.server.require_ready().is_ok() {
         let (jobs, caches, panels) = tokio::join!(
             job_tables(parts),
@@ -75,14 +86,39 @@ fn policy_tables(parts: &Parts) -> [Table; 4] {
     });
     let rate_limiters = registry.rate_limiters().into_iter().map(|limiter| {
         let (now, config) = (limiter.metrics(), limiter.config());
-        let limit = format!("{} per {}", config.limit_for_period, config.limit_refresh_period.show());
-        json!([limiter.name(), limit, now.available_permissions, now.waiting])
+        let limit = format!(
+            "{} per {}",
+            config.limit_for_period,
+            config.limit_refresh_period.show()
+        );
+        json!([
+            limiter.name(),
+            limit,
+            now.available_permissions,
+            now.waiting
+        ])
     });
     [
-        Table::new("Retries", &["Name", "At once", "After a retry", "Failed", "Over budget"], retries),
-        Table::new("Time limiters", &["Name", "Limit", "In time", "Timed out"], time_limiters),
-        Table::new("Bulkheads", &["Name", "In use", "Size", "Waiting", "Refused"], bulkheads),
-        Table::new("Rate limiters", &["Name", "Limit", "Permits left", "Waiting"], rate_limiters),
+        Table::new(
+            "Retries",
+            &["Name", "At once", "After a retry", "Failed", "Over budget"],
+            retries,
+        ),
+        Table::new(
+            "Time limiters",
+            &["Name", "Limit", "In time", "Timed out"],
+            time_limiters,
+        ),
+        Table::new(
+            "Bulkheads",
+            &["Name", "In use", "Size", "Waiting", "Refused"],
+            bulkheads,
+        ),
+        Table::new(
+            "Rate limiters",
+            &["Name", "Limit", "Permits left", "Waiting"],
+            rate_limiters,
+        ),
     ]
 }
 
@@ -93,18 +129,38 @@ fn limit_tables(parts: &Parts) -> [Table; 4] {
         .map(|pool| json!([pool.name, pool.in_use, pool.max, pool.waiting, pool.refused]));
     let clients = parts.clients.iter().map(|client| {
         let now = client.status();
-        json!([client.name(), now.in_use, now.max_connections, now.waiting, now.opened, now.refused])
+        json!([
+            client.name(),
+            now.in_use,
+            now.max_connections,
+            now.waiting,
+            now.opened,
+            now.refused
+        ])
     });
     let shedding = parts
         .server
         .shedder
         .status()
-        .map(|(priority, watermark, shed)| json!([priority, (watermark > 0).then_some(watermark), shed]));
+        .map(|(priority, watermark, shed)| {
+            json!([priority, (watermark > 0).then_some(watermark), shed])
+        });
     [
-        Table::new("Database pools", &["Share", "In use", "Size", "Waiting", "Refused"], shares),
+        Table::new(
+            "Database pools",
+            &["Share", "In use", "Size", "Waiting", "Refused"],
+            shares,
+        ),
         Table::new(
             "Client pools",
-            &["Dependency", "In use", "Size", "Waiting", "Opened", "Refused"],
+            &[
+                "Dependency",
+                "In use",
+                "Size",
+                "Waiting",
+                "Opened",
+                "Refused",
+            ],
             clients,
         ),
         Table::new(
@@ -112,23 +168,48 @@ fn limit_tables(parts: &Parts) -> [Table; 4] {
             &["Per", "Hard limit", "Tracked", "Over soft", "Refused"],
             parts.throttle.status().map(|row| json!(row)),
         ),
-        Table::new("Load shedding", &["Priority", "Watermark", "Shed"], shedding),
+        Table::new(
+            "Load shedding",
+            &["Priority", "Watermark", "Shed"],
+            shedding,
+        ),
     ]
 }
 
 async fn job_tables(parts: &Parts) -> Vec<Table> {
-    let Some(jobs) = &parts.jobs else { return Vec::new() };
-    let Ok(status) = jobs.status().await else { return vec![Table::unavailable("Job queues")] };
+    let Some(jobs) = &parts.jobs else {
+        return Vec::new();
+    };
+    let Ok(status) = jobs.status().await else {
+        return vec![Table::unavailable("Job queues")];
+    };
     let queues = status.queues.iter().map(|queue| {
-        let name = if queue.known { queue.job.clone() } else { format!("{} (unknown)", queue.job) };
-        json!([name, queue.depth, queue.due, format!("{:.0}s", queue.oldest_age_seconds), queue.dead_letters])
+        let name = if queue.known {
+            queue.job.clone()
+        } else {
+            format!("{} (unknown)", queue.job)
+        };
+        json!([
+            name,
+            queue.depth,
+            queue.due,
+            format!("{:.0}s", queue.oldest_age_seconds),
+            queue.dead_letters
+        ])
     });
-    let time =
-        |time: Option<chrono::DateTime<chrono::Utc>>| time.map(|time| time.format("%H:%M:%S").to_string());
-    let schedules =
-        status.schedules.iter().map(|stored| json!([stored.job, stored.schedule, time(stored.next_run)]));
+    let time = |time: Option<chrono::DateTime<chrono::Utc>>| {
+        time.map(|time| time.format("%H:%M:%S").to_string())
+    };
+    let schedules = status
+        .schedules
+        .iter()
+        .map(|stored| json!([stored.job, stored.schedule, time(stored.next_run)]));
     vec![
-        Table::new("Job queues", &["Job", "Queued", "Due", "Oldest", "Dead"], queues),
+        Table::new(
+            "Job queues",
+            &["Job", "Queued", "Due", "Oldest", "Dead"],
+            queues,
+        ),
         Table::new("Schedules", &["Job", "When", "Next (UTC)"], schedules),
     ]
 }
@@ -136,16 +217,31 @@ async fn job_tables(parts: &Parts) -> Vec<Table> {
 async fn cache_table(parts: &Parts) -> Table {
     let mut rows = Vec::new();
     for (name, cache) in &parts.added.caches {
-        let Ok(statistics) = cache.statistics().await else { return Table::unavailable("Caches") };
-        rows.extend(statistics.into_iter().map(|(statistic, value)| json!([name, statistic, value])));
+        let Ok(statistics) = cache.statistics().await else {
+            return Table::unavailable("Caches");
+        };
+        rows.extend(
+            statistics
+                .into_iter()
+                .map(|(statistic, value)| json!([name, statistic, value])),
+        );
     }
     Table::new("Caches", &["Cache", "Statistic", "Value"], rows)
 }
 
 /// Inbound and outbound calls since the last reset.
 pub(super) fn calls(parts: &Parts) -> [Table; 2] {
-    let columns =
-        ["Call", "Count", "Errors", "Min ms", "Mean ms", "p99 ms", "Max ms", "Last minute", "Last hour"];
+    let columns = [
+        "Call",
+        "Count",
+        "Errors",
+        "Min ms",
+        "Mean ms",
+        "p99 ms",
+        "Max ms",
+        "Last minute",
+        "Last hour",
+    ];
     let row = |prefix: &str, call: &CallSummary| {
         let [min, mean, p99, max] = call.times;
         json!([
@@ -161,7 +257,9 @@ pub(super) fn calls(parts: &Parts) -> [Table; 2] {
         ])
     };
     let is_business = |call: &&CallSummary| {
-        call.call.split_once(' ').is_some_and(|(_, route)| parts.api["paths"].get(route).is_some())
+        call.call
+            .split_once(' ')
+            .is_some_and(|(_, route)| parts.api["paths"].get(route).is_some())
     };
     let outbound = parts.clients.iter().flat_map(|client| {
         client
@@ -175,7 +273,13 @@ pub(super) fn calls(parts: &Parts) -> [Table; 2] {
         Table::new(
             "Endpoints",
             &columns,
-            parts.server.calls.summaries().iter().filter(is_business).map(|call| row("", call)),
+            parts
+                .server
+                .calls
+                .summaries()
+                .iter()
+                .filter(is_business)
+                .map(|call| row("", call)),
         ),
         Table::new("Outbound calls", &columns, outbound),
     ]

@@ -19,9 +19,18 @@ use crate::config::Property;
 use crate::server::{Route, Server};
 
 const SECONDS_KEPT: i64 = 180;
-const OK: Outcome = Outcome { name: "ok", tone: Tone::Good };
-const REFUSED: Outcome = Outcome { name: "refused", tone: Tone::Bad };
-const INVALID: Outcome = Outcome { name: "other 4xx", tone: Tone::Neutral };
+const OK: Outcome = Outcome {
+    name: "ok",
+    tone: Tone::Good,
+};
+const REFUSED: Outcome = Outcome {
+    name: "refused",
+    tone: Tone::Bad,
+};
+const INVALID: Outcome = Outcome {
+    name: "other 4xx",
+    tone: Tone::Neutral,
+};
 
 /// How a request ended. A handler says so by putting one in its response's extensions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -43,7 +52,11 @@ pub struct Story {
 
 impl Default for Story {
     fn default() -> Self {
-        Self { noun: "request", route: None, outcomes: &[OK] }
+        Self {
+            noun: "request",
+            route: None,
+            outcomes: &[OK],
+        }
     }
 }
 
@@ -75,11 +88,25 @@ pub(super) struct Second {
 
 impl Timeline {
     pub(super) fn watch(business: Router, story: &Story, server: &Server) -> (Arc<Self>, Router) {
-        let state = Mutex::new(Seconds { all: VecDeque::new(), micros: Histogram::new(2).ok() });
+        let state = Mutex::new(Seconds {
+            all: VecDeque::new(),
+            micros: Histogram::new(2).ok(),
+        });
         let route = story.route.and_then(|route| Route::parse(route).ok());
-        let timeline = Arc::new(Self { server: server.clone(), route, state });
+        let timeline = Arc::new(Self {
+            server: server.clone(),
+            route,
+            state,
+        });
         let layer = from_fn_with_state(Arc::clone(&timeline), observe);
-        (timeline, if business.has_routes() { business.route_layer(layer) } else { business })
+        (
+            timeline,
+            if business.has_routes() {
+                business.route_layer(layer)
+            } else {
+                business
+            },
+        )
     }
 
     pub(super) fn seconds(&self) -> Vec<Second> {
@@ -105,8 +132,15 @@ impl Timeline {
         if state.all.back().is_none_or(|second| second.at != at) {
             state.summarize();
             state.micros.iter_mut().for_each(Histogram::reset);
-            state.all.retain(|second| (at - SECONDS_KEPT..at).contains(&second.at));
-            state.all.push_back(Second { at, counts: BTreeMap::new(), p50: 0.0, p99: 0.0 });
+            state
+                .all
+                .retain(|second| (at - SECONDS_KEPT..at).contains(&second.at));
+            state.all.push_back(Second {
+                at,
+                counts: BTreeMap::new(),
+                p50: 0.0,
+                p99: 0.0,
+            });
         }
         let Seconds { all, micros } = &mut *state;
         if let (Some(second), Some(micros)) = (all.back_mut(), micros) {
@@ -126,7 +160,10 @@ impl Seconds {
 }
 
 async fn observe(State(timeline): State<Arc<Timeline>>, request: Request, next: Next) -> Response {
-    let counts = timeline.route.as_ref().is_none_or(|route| timeline.server.is_route(&request, route));
+    let counts = timeline
+        .route
+        .as_ref()
+        .is_none_or(|route| timeline.server.is_route(&request, route));
     let began = Instant::now();
     let response = next.run(request).await;
     if counts {
@@ -136,9 +173,15 @@ async fn observe(State(timeline): State<Arc<Timeline>>, request: Request, next: 
 }
 
 pub(super) fn outcome_of(response: &Response) -> Outcome {
-    response.extensions().get().copied().unwrap_or(match response.status() {
-        status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => REFUSED,
-        status if status.is_client_error() => INVALID,
-        _ => OK,
-    })
+    response
+        .extensions()
+        .get()
+        .copied()
+        .unwrap_or(match response.status() {
+            status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+                REFUSED
+            }
+            status if status.is_client_error() => INVALID,
+            _ => OK,
+        })
 }

@@ -68,7 +68,13 @@ impl Throttle {
             return Ok(());
         }
         let settings = self.settings.get();
-        self.tenants.check(tenant_id, settings.overrides.get(tenant_id).unwrap_or(&settings.tenant))
+        self.tenants.check(
+            tenant_id,
+            settings
+                .overrides
+                .get(tenant_id)
+                .unwrap_or(&settings.tenant),
+        )
     }
 
     /// Counts `request` for its address, and has `next` handle it.
@@ -78,8 +84,12 @@ impl Throttle {
         request: Request,
         next: impl FnOnce(Request) -> F,
     ) -> ApiResult<F::Output> {
-        let is_exempt =
-            self.settings.get().exempt_routes.iter().any(|route| server.is_route(&request, route));
+        let is_exempt = self
+            .settings
+            .get()
+            .exempt_routes
+            .iter()
+            .any(|route| server.is_route(&request, route));
         if !is_exempt {
             self.check_address(&request)?;
         }
@@ -95,7 +105,10 @@ impl Throttle {
         let hops = forwarded.flat_map(|value| value.to_str().unwrap_or_default().split(','));
         // Each proxy appends the address that it saw, so only the end of the list can be believed.
         let mut hops = hops.rev().map_while(|hop| {
-            hop.trim().parse().or_else(|_| hop.trim().parse().map(|at: SocketAddr| at.ip())).ok()
+            hop.trim()
+                .parse()
+                .or_else(|_| hop.trim().parse().map(|at: SocketAddr| at.ip()))
+                .ok()
         });
         let mut client = peer.ip().to_canonical();
         while settings.trusts(client)
@@ -114,7 +127,11 @@ impl Throttle {
     /// and over a hard limit.
     pub(crate) fn status(&self) -> [(&'static str, String, usize, u64, u64); 2] {
         let settings = self.settings.get();
-        [(&self.tenants, &settings.tenant), (&self.addresses, &settings.address)].map(|(scope, limits)| {
+        [
+            (&self.tenants, &settings.tenant),
+            (&self.addresses, &settings.address),
+        ]
+        .map(|(scope, limits)| {
             let hard: Vec<_> = limits.hard.iter().map(Property::show).collect();
             (
                 scope.name,
@@ -128,7 +145,11 @@ impl Throttle {
 }
 
 impl Scope {
-    fn check(&self, key: &(impl Hash + std::fmt::Debug + ?Sized), limits: &Limits) -> ApiResult<()> {
+    fn check(
+        &self,
+        key: &(impl Hash + std::fmt::Debug + ?Sized),
+        limits: &Limits,
+    ) -> ApiResult<()> {
         if limits.hard.is_empty() && limits.soft.is_empty() {
             return Ok(());
         }
@@ -138,14 +159,21 @@ impl Scope {
             Verdict::OverSoft { tier, is_first } => {
                 self.over_soft.increment();
                 if is_first {
-                    tracing::warn!("the {} {key:?} is over its soft limit of {}", self.name, tier.show());
+                    tracing::warn!(
+                        "the {} {key:?} is over its soft limit of {}",
+                        self.name,
+                        tier.show()
+                    );
                 }
                 Ok(())
             }
             Verdict::Refused { tier, wait } => {
                 self.refused.increment();
                 let detail = format!("this {} is over its limit of {}", self.name, tier.show());
-                Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "throttled", detail).retry_after(wait))
+                Err(
+                    ApiError::new(StatusCode::TOO_MANY_REQUESTS, "throttled", detail)
+                        .retry_after(wait),
+                )
             }
         }
     }

@@ -38,12 +38,20 @@ struct Network(IpNet);
 impl ThrottleSettings {
     pub(super) fn read(root: &Section<'_>) -> Result<Self, ConfigError> {
         let section = root.section("gmap.throttle");
-        let per_second =
-            |limit| Limits { hard: vec![Tier { limit, period: Duration::from_secs(1) }], soft: Vec::new() };
+        let per_second = |limit| Limits {
+            hard: vec![Tier {
+                limit,
+                period: Duration::from_secs(1),
+            }],
+            soft: Vec::new(),
+        };
         let tenant = Limits::read(&section.section("tenant"), per_second(1000))?;
         let overrides = section.section("tenant.overrides").children().into_iter();
         let overrides = overrides.map(|(name, entry)| {
-            let name = name.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(&name);
+            let name = name
+                .strip_prefix('[')
+                .and_then(|name| name.strip_suffix(']'))
+                .unwrap_or(&name);
             Ok((name.to_owned(), Limits::read(&entry, tenant.clone())?))
         });
         let settings = Self {
@@ -53,28 +61,45 @@ impl ThrottleSettings {
             exempt_routes: section.list("exemptRoutes", Vec::new())?,
             trusted_proxies: section.list("trustedProxies", Vec::new())?,
         };
-        Ok(if section.get("enabled", true)? { settings } else { Self::default() })
+        Ok(if section.get("enabled", true)? {
+            settings
+        } else {
+            Self::default()
+        })
     }
 
     pub(super) fn trusts(&self, address: IpAddr) -> bool {
-        self.trusted_proxies.iter().any(|network| network.0.contains(&address))
+        self.trusted_proxies
+            .iter()
+            .any(|network| network.0.contains(&address))
     }
 }
 
 impl Limits {
     fn read(section: &Section<'_>, default: Self) -> Result<Self, ConfigError> {
         let tiers = |key, default| match section.list::<Tier>(key, default)? {
-            tiers if tiers.len() > MAX_TIERS => Err(section.error(key, format!("at most {MAX_TIERS} tiers"))),
-            tiers => Ok(tiers.into_iter().filter(|tier| !tier.period.is_zero()).collect()),
+            tiers if tiers.len() > MAX_TIERS => {
+                Err(section.error(key, format!("at most {MAX_TIERS} tiers")))
+            }
+            tiers => Ok(tiers
+                .into_iter()
+                .filter(|tier| !tier.period.is_zero())
+                .collect()),
         };
-        Ok(Self { hard: tiers("hard", default.hard)?, soft: tiers("soft", default.soft)? })
+        Ok(Self {
+            hard: tiers("hard", default.hard)?,
+            soft: tiers("soft", default.soft)?,
+        })
     }
 }
 
 impl Property for Tier {
     fn parse(text: &str) -> Result<Self, String> {
         if ["off", "false", "none"].contains(&text.to_lowercase().as_str()) {
-            return Ok(Self { limit: 0, period: Duration::ZERO });
+            return Ok(Self {
+                limit: 0,
+                period: Duration::ZERO,
+            });
         }
         let (limit, period) = text.split_once('/').unwrap_or_default();
         let period = match period.trim() {
@@ -90,7 +115,9 @@ impl Property for Tier {
             .filter(|time| !time.is_zero() && period.ends_with(char::is_alphabetic));
         match (limit.trim().parse(), period) {
             (Ok(limit @ 1..), Some(period)) => Ok(Self { limit, period }),
-            _ => Err("off, or requests per period, such as 200/s, 5000/m, 100000/d or 50/10s".to_owned()),
+            _ => Err(
+                "off, or requests per period, such as 200/s, 5000/m, 100000/d or 50/10s".to_owned(),
+            ),
         }
     }
 
@@ -105,8 +132,12 @@ impl Property for Tier {
 
 impl Property for Network {
     fn parse(text: &str) -> Result<Self, String> {
-        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        network.map(Self).map_err(|_| "an address or a network, such as 10.0.0.0/8".to_owned())
+        let network = text
+            .parse()
+            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network
+            .map(Self)
+            .map_err(|_| "an address or a network, such as 10.0.0.0/8".to_owned())
     }
 
     fn show(&self) -> String {
