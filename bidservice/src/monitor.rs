@@ -2,7 +2,7 @@
 
 use axum::http::Method;
 use gmap_common::App;
-use gmap_common::admin::{Demo, Story, Table};
+use gmap_common::admin::{Chart, Demo, Table};
 use gmap_common::client::Request;
 use gmap_common::config::ConfigError;
 use serde::de::IgnoredAny;
@@ -13,14 +13,14 @@ use crate::bids::{self, OUTCOMES};
 const DEMO_TENANT: &str = "demo";
 
 pub(crate) fn register(app: &mut App) -> Result<(), ConfigError> {
-    app.admin.story(Story {
+    app.admin.chart(Chart {
         noun: "bid",
         route: Some("POST /bid"),
         outcomes: &OUTCOMES,
     });
 
     app.admin
-        .purpose("bidservice-jobs", "only the lookups of background jobs");
+        .background_breaker("bidservice-jobs", "only the lookups of background jobs");
 
     let userservice = app.client("userservice")?;
     let bid = json!({ "bidname": "demo bid", "tenant": { "tenantId": DEMO_TENANT } });

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use gmap_common::config::{Sources, TIMEOUTS};
-use gmap_common::{Inspection, Service};
+use gmap_common::Service;
+use gmap_common::internal::Inspection;
+use gmap_common::internal::{Sources, TIMEOUTS};
 use gmap_properties::{Loader, retain_keys};
 use gmap_resilience::{Policy, Registry, Settings, Warning};
 

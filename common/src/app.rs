@@ -1,129 +1,146 @@
 //! The parts that a service builds itself from.
 
-use std::time::Duration;
+use anyhow::Context;
+use axum::Router;
+use gmap_admin::Admin;
+use gmap_core::config::{Config, ConfigError};
+use gmap_core::report::Reports;
+use gmap_core::tasks::Tasks;
+use gmap_core::telemetry::Meters;
+use gmap_core::{Core, Role};
+#[cfg(feature = "postgres")]
+use gmap_database::Database;
+#[cfg(feature = "jobs")]
+use gmap_database::jobs::Jobs;
+use gmap_http::client::{Client, Clients};
+use gmap_http::server::{Server, Throttle, lowest_watermark};
+use utoipa_axum::router::OpenApiRouter;
 
-use crate::admin::Admin;
-use crate::client::Client;
-use crate::config::{Config, ConfigError, Property};
-use crate::database::{Database, DatabaseSettings};
-use crate::faults::Faults;
-use crate::jobs::{JobSettings, Jobs};
-use crate::server::{ServerSettings, Throttle};
-use crate::tasks::Tasks;
-use crate::telemetry::statsd::{self, StatsdSettings};
-use crate::telemetry::{Meters, logging, policies};
+use crate::running::Running;
+#[cfg(feature = "postgres")]
+use crate::storage::Storage;
 
-pub struct App {
+/// The parts that a service builds itself from. Without Postgres it is an `App<()>`.
+pub struct App<#[cfg(feature = "postgres")] D = Database, #[cfg(not(feature = "postgres"))] D> {
+    /// Its settings, and the policies that they declare.
     pub config: Config,
-    pub database: Database,
+    /// Its database, which cannot be used before the service is ready.
+    pub database: D,
+    /// Counts requests by tenant.
     pub throttle: Throttle,
+    /// For meters of its own.
     pub meters: Meters,
+    /// For background tasks of its own.
     pub tasks: Tasks,
-    /// What the service adds to its actuator and monitor.
+    /// For what it adds to its actuator and monitor.
     pub admin: Admin,
-    pub(crate) name: &'static str,
-    pub(crate) role: Role,
-    pub(crate) server: ServerSettings,
-    pub(crate) faults: Faults,
-    pub(crate) clients: Vec<Client>,
-    pub(crate) jobs: Option<Jobs>,
-    job_settings: JobSettings,
+    pub(crate) parts: Parts,
 }
 
-/// Which of its work a process does. Every role serves the actuator and the monitor.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    All,
-    Api,
-    Worker,
+/// What only the kit itself uses.
+pub(crate) struct Parts {
+    pub(crate) core: Core,
+    pub(crate) server: Server,
+    clients: Clients,
+    #[cfg(feature = "postgres")]
+    pub(crate) storage: Option<Storage>,
 }
 
-impl Property for Role {
-    fn parse(text: &str) -> Result<Self, String> {
-        let mut roles = [Self::All, Self::Api, Self::Worker].into_iter();
-        roles
-            .find(|role| role.show().eq_ignore_ascii_case(text))
-            .ok_or("all, api or worker".to_owned())
-    }
-
-    fn show(&self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
-
-impl App {
-    pub(crate) fn new(name: &'static str, config: Config) -> Result<Self, ConfigError> {
-        let (meters, faults) = (Meters::default(), Faults::default());
-        let role = config.fixed(|root| root.get("gmap.role", Role::All))?;
-        let server = config.fixed(ServerSettings::read)?;
-        let job_settings = config.fixed(JobSettings::read)?;
-        let timeouts: (Duration, Duration) = (server.deadline, job_settings.timeout);
-        let database = Database::new(
-            config.fixed(DatabaseSettings::read)?,
-            timeouts,
-            &meters,
-            &faults,
-        );
-        let tasks = Tasks::new(meters.clone());
-
-        let registry = config.policies().clone();
-        meters.observe(move |samples| policies::observe(&registry, samples));
-        meters.observe(logging::observe);
-        if let Some(settings) =
-            config.fixed(move |root| StatsdSettings::read(root, name, &role.show()))?
-        {
-            let meters = meters.clone();
-            tasks.spawn_now("statsd", move || {
-                statsd::run(settings.clone(), meters.clone())
-            });
-        }
-        Ok(Self {
-            throttle: Throttle::new(&config, &meters)?,
-            admin: Admin::default(),
-            clients: Vec::new(),
-            jobs: None,
-            config,
+impl<D> App<D> {
+    pub(crate) fn new(parts: Parts, database: D) -> Self {
+        Self {
+            config: parts.core.config.clone(),
             database,
-            meters,
-            tasks,
-            name,
-            role,
-            server,
-            faults,
-            job_settings,
-        })
+            throttle: parts.server.throttle.clone(),
+            meters: parts.core.meters.clone(),
+            tasks: parts.core.tasks.clone(),
+            admin: Admin::default(),
+            parts,
+        }
     }
 
     /// The client of the service at `gmap.<dependency>.url`. Its calls go through the policies that
     /// `gmap.<dependency>.instance` names, by default those named after this service.
     pub fn client(&mut self, dependency: &'static str) -> Result<Client, ConfigError> {
-        if let Some(client) = self
-            .clients
-            .iter()
-            .find(|client| client.name() == dependency)
-        {
-            return Ok(client.clone());
-        }
-        let client = Client::new(
-            dependency,
-            self.name,
-            &self.config,
-            &self.meters,
-            &self.faults,
-        )?;
-        self.clients.push(client.clone());
-        Ok(client)
+        self.parts.clients.get(dependency)
     }
+}
 
+#[cfg(feature = "jobs")]
+impl App<Database> {
     /// The service's job queue. A service that never asks for it has none.
     pub fn jobs(&mut self) -> &mut Jobs {
-        self.jobs.get_or_insert_with(|| {
-            Jobs::new(
-                self.job_settings,
-                &self.config,
-                &self.database,
-                &self.meters,
-            )
+        let Parts {
+            core,
+            storage: Some(storage),
+            ..
+        } = &mut self.parts
+        else {
+            unreachable!("an app with a database has its storage")
+        };
+        storage
+            .jobs
+            .get_or_insert_with(|| Jobs::new(core, storage.job_settings, &storage.database))
+    }
+}
+
+impl Parts {
+    pub(crate) fn new(name: &'static str, config: Config) -> Result<Self, ConfigError> {
+        let core = Core::new(name, config)?;
+        Ok(Self {
+            server: Server::new(&core)?,
+            clients: Clients::new(&core, lowest_watermark),
+            #[cfg(feature = "postgres")]
+            storage: None,
+            core,
         })
+    }
+
+    /// The service's own routes, behind the guards and beside the admin routes and Swagger.
+    pub(crate) fn assemble(&self, routes: OpenApiRouter, admin: Admin) -> anyhow::Result<Router> {
+        let Self { core, server, .. } = self;
+        let mut reports = Reports::default();
+        self.clients.report(&mut reports);
+        #[cfg(feature = "postgres")]
+        if let Some(storage) = &self.storage {
+            storage.report(core, &mut reports);
+        }
+        server.report(&mut reports);
+
+        let (routes, api) = routes.split_for_parts();
+        let api = server.document(&api)?;
+        let business = server.guard(if core.role == Role::Worker {
+            Router::new()
+        } else {
+            routes
+        });
+        let routes = gmap_admin::add_to(business, &api, server, core, reports, admin)?;
+        Ok(server.finish(routes, &api))
+    }
+
+    /// Starts listening, and returns without waiting for Postgres.
+    pub(crate) fn serve(self, router: Router) -> anyhow::Result<Running> {
+        for warning in self.core.config.seal()? {
+            tracing::warn!(target: "config", "{warning}");
+        }
+        let settings = &self.server.settings;
+        let address = self.server.listen(router);
+        let address = address
+            .with_context(|| format!("cannot listen on {}; set server.port", settings.address))?;
+        tracing::info!(
+            "{} listens on http://{address}{}",
+            self.core.name,
+            settings.context_path
+        );
+
+        let running = Running {
+            address,
+            context_path: settings.context_path.clone(),
+            core: self.core,
+            #[cfg(feature = "postgres")]
+            storage: self.storage,
+        };
+        running.get_ready();
+        Ok(running)
     }
 }

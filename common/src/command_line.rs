@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
+use gmap_core::config::{Config, Loader};
+use gmap_http::client::plain_http;
+use gmap_http::server::ServerSettings;
 
-use crate::Service;
-use crate::client::plain_http;
-use crate::config::{Config, Loader, Sources};
-use crate::server::ServerSettings;
+use crate::sources::Sources;
 
 /// Any key of application.yml can also be set in the environment, as in SERVER_PORT=9000. The
 /// database is DATABASE_URL.
@@ -23,19 +23,19 @@ struct Arguments {
     check_health: bool,
 }
 
-impl Service {
-    /// The whole of a service's `main`.
-    pub fn main(self) -> ExitCode {
-        let matches = Arguments::command().name(self.name).get_matches();
-        let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-        let loader = arguments.sources.loader(self.config);
-        if !arguments.check_health {
-            return self.run(loader, std::future::pending());
-        }
-        check_health(loader)
-            .inspect_err(|error| eprintln!("{error:#}"))
-            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+/// Where the settings come from; or else the exit code, if the program was only asked a question.
+pub(crate) fn read(name: &'static str, built_in_config: &str) -> Result<Loader, ExitCode> {
+    let matches = Arguments::command().name(name).get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let loader = arguments.sources.loader(built_in_config);
+    if !arguments.check_health {
+        return Ok(loader);
     }
+    if let Err(error) = check_health(loader) {
+        eprintln!("{error:#}");
+        return Err(ExitCode::FAILURE);
+    }
+    Err(ExitCode::SUCCESS)
 }
 
 /// For container images, which have no curl.

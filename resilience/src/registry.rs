@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::observe::{self, PolicyEvent, Snapshot};
 use crate::{
     Bulkhead, CircuitBreaker, ConfigError, Loader, Pipeline, Policy, PolicyKind, RateLimiter,
     Retry, Settings, TimeLimiter,
@@ -37,11 +38,12 @@ macro_rules! accessors {
 
         #[doc = concat!("Every ", $what, ", sorted by name.")]
         pub fn $all(&self) -> Vec<$type> {
-            let of_kind = |((kind, _), policy): (&(PolicyKind, String), &Policy)| match (kind, policy) {
-                (PolicyKind::$kind, Policy::$type(policy)) => Some(policy.clone()),
+            let policies = self.policies_of(PolicyKind::$kind).into_iter();
+            let typed = policies.filter_map(|(_, policy)| match policy {
+                Policy::$type(policy) => Some(policy),
                 _ => None,
-            };
-            self.0.lock().policies.iter().filter_map(of_kind).collect()
+            });
+            typed.collect()
         }
     )+};
 }
@@ -109,6 +111,38 @@ impl Registry {
             .fold(Pipeline::new(), |pipeline, (kind, name)| {
                 pipeline.with(inner.policy(*kind, name))
             }))
+    }
+
+    /// Every policy of this kind as it is now, sorted by name.
+    pub fn snapshots(&self, kind: PolicyKind) -> Vec<Snapshot> {
+        let settings = self.settings();
+        let policies = self.policies_of(kind);
+        policies
+            .iter()
+            .map(|(name, policy)| observe::snapshot(kind, name, policy, &settings))
+            .collect()
+    }
+
+    /// The events that the policies of this kind have [kept](Self::keep_events), oldest first.
+    pub fn recent_events(&self, kind: PolicyKind) -> Vec<PolicyEvent> {
+        let policies = self.policies_of(kind);
+        let mut events: Vec<_> = policies
+            .iter()
+            .flat_map(|(_, policy)| observe::recent_events(policy))
+            .collect();
+        events.sort_by_key(|event| event.time);
+        events
+    }
+
+    fn policies_of(&self, wanted: PolicyKind) -> Vec<(String, Policy)> {
+        let inner = self.0.lock();
+        let of_kind = inner
+            .policies
+            .iter()
+            .filter(|((kind, _), _)| *kind == wanted);
+        of_kind
+            .map(|((_, name), policy)| (name.clone(), policy.clone()))
+            .collect()
     }
 
     accessors! {

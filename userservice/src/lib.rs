@@ -2,14 +2,15 @@
 //!
 //! This crate is internal to GMAP.
 
+mod state;
 mod tenants;
 mod users;
 
 use gmap_common::config::ConfigError;
-use gmap_common::database::Database;
-use gmap_common::server::Throttle;
 use gmap_common::{App, Service};
 use utoipa_axum::router::OpenApiRouter;
+
+use state::AppState;
 
 pub const SERVICE: Service = Service {
     name: "userservice",
@@ -17,12 +18,6 @@ pub const SERVICE: Service = Service {
     migrations: || sqlx::migrate!(),
     build,
 };
-
-#[derive(Clone)]
-struct AppState {
-    database: Database,
-    throttle: Throttle,
-}
 
 fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
     let state = AppState {

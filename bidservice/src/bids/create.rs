@@ -2,30 +2,30 @@
 
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::Response;
-use gmap_common::admin::{Outcome, Tone};
+use gmap_common::admin::{Series, Tone};
 use gmap_common::database::DbError;
 use gmap_common::extract::Collection;
 use gmap_common::{ApiError, ApiResult};
+use sqlx::PgConnection;
 
-use super::idempotency::Attempt;
-use super::model::{Bid, NewBid, TenantCheck};
-use super::{pending, store};
-use crate::AppState;
+use super::model::{Bid, IdempotencyKey, NewBid, TenantCheck};
+use super::state::AppState;
+use super::{idempotency, pending, store};
 use crate::tenant_lookup::{LookupError, Source};
 
-const LIVE: Outcome = Outcome {
+const LIVE: Series = Series {
     name: "live",
     tone: Tone::Good,
 };
-const STALE: Outcome = Outcome {
+const STALE: Series = Series {
     name: "stale",
     tone: Tone::Warning,
 };
-const PENDING: Outcome = Outcome {
+const PENDING: Series = Series {
     name: "pending",
     tone: Tone::Waiting,
 };
-pub(crate) const OUTCOMES: [Outcome; 3] = [LIVE, STALE, PENDING];
+pub(crate) const OUTCOMES: [Series; 3] = [LIVE, STALE, PENDING];
 
 /// Why no new bid was stored.
 enum NotStored {
@@ -34,28 +34,34 @@ enum NotStored {
     Database(DbError),
 }
 
+impl From<DbError> for NotStored {
+    fn from(error: DbError) -> Self {
+        Self::Database(error)
+    }
+}
+
 pub(super) async fn create(
     app: &AppState,
     bids: &Collection,
     headers: &HeaderMap,
     new: &NewBid,
 ) -> ApiResult<Response> {
-    let attempt = Attempt::of(headers, new)?;
+    let key = idempotency::key_of(headers, new)?;
     let may_defer = prefers_async(headers);
-    let earlier_bid = async || match &attempt {
-        Some(attempt) => attempt.earlier_bid(app, &new.tenant.tenant_id).await,
+    let earlier_bid = async || match &key {
+        Some(key) => idempotency::earlier_bid(app, &new.tenant.tenant_id, key).await,
         None => Ok(None),
     };
-    let bid = match earlier_bid().await? {
-        Some(bid) => bid,
-        None => match store_new(app, new, attempt.as_ref(), may_defer).await {
-            Ok(bid) => bid,
-            Err(NotStored::Refused(refusal)) => earlier_bid().await?.ok_or(refusal)?,
-            Err(NotStored::Database(error)) if error.violates(store::KEY_IS_UNIQUE) => {
-                earlier_bid().await?.ok_or(error)?
-            }
-            Err(NotStored::Database(error)) => return Err(error.into()),
-        },
+    if let Some(bid) = earlier_bid().await? {
+        return Ok(answer(bids, bid, may_defer));
+    }
+    let bid = match store_new(app, new, key.as_ref(), may_defer).await {
+        Ok(bid) => bid,
+        Err(NotStored::Refused(refusal)) => earlier_bid().await?.ok_or(refusal)?,
+        Err(NotStored::Database(error)) if error.violates(store::KEY_IS_UNIQUE) => {
+            earlier_bid().await?.ok_or(error)?
+        }
+        Err(NotStored::Database(error)) => return Err(error.into()),
     };
     Ok(answer(bids, bid, may_defer))
 }
@@ -63,7 +69,7 @@ pub(super) async fn create(
 async fn store_new(
     app: &AppState,
     new: &NewBid,
-    attempt: Option<&Attempt>,
+    key: Option<&IdempotencyKey>,
     may_defer: bool,
 ) -> Result<Bid, NotStored> {
     let tenant_id = &new.tenant.tenant_id;
@@ -74,18 +80,12 @@ async fn store_new(
     {
         Ok(found) => found,
         Err(LookupError::Unavailable(outage)) if may_defer => {
+            if let Some(bid) = pending::defer(app, new, key).await? {
+                return Ok(bid);
+            }
             let detail = format!("{outage}; and too many bids are pending to defer another");
-            let full = || {
-                NotStored::Refused(ApiError::unavailable(
-                    "too-many-pending",
-                    detail,
-                    outage.retry_after(),
-                ))
-            };
-            return pending::defer(app, new, attempt)
-                .await
-                .map_err(NotStored::Database)?
-                .ok_or_else(full);
+            let refusal = ApiError::unavailable("too-many-pending", detail, outage.retry_after());
+            return Err(NotStored::Refused(refusal));
         }
         Err(LookupError::Unavailable(outage)) => return Err(NotStored::Refused(outage.into())),
         Err(LookupError::Refused(refusal)) => return Err(NotStored::Refused(refusal)),
@@ -96,11 +96,9 @@ async fn store_new(
         Source::RecentCopy => TenantCheck::Recent,
         Source::Fallback => TenantCheck::Stale,
     };
-    let writes = app.database.writes(tenant_id);
-    writes
-        .run(async |db| store::insert(db, new, (Some(&tenant), check), attempt).await)
-        .await
-        .map_err(NotStored::Database)
+    let insert =
+        async |db: &mut PgConnection| store::insert(db, new, Some(&tenant), check, key).await;
+    Ok(app.database.writes(tenant_id).run(insert).await?)
 }
 
 fn answer(bids: &Collection, bid: Bid, may_defer: bool) -> Response {

@@ -6,81 +6,60 @@ use gmap_common::{ApiError, ApiResult};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::model::{Bid, NewBid};
+use super::model::{Bid, IdempotencyKey, NewBid};
+use super::state::AppState;
 use super::store;
-use crate::AppState;
 
 const BATCHES_PER_RUN: u32 = 20;
 
-/// A create that carries a key.
-pub(super) struct Attempt {
-    pub(super) key: String,
-    pub(super) request_hash: Vec<u8>,
+pub(super) fn key_of(headers: &HeaderMap, bid: &NewBid) -> ApiResult<Option<IdempotencyKey>> {
+    let Some(value) = headers.get("idempotency-key") else {
+        return Ok(None);
+    };
+    // The header's specification quotes the key; most clients do not.
+    let text = value.to_str().unwrap_or_default().trim_matches('"');
+    if !(1..=255).contains(&text.len()) {
+        return Err(ApiError::invalid(
+            "Idempotency-Key: must be 1 to 255 ASCII characters",
+        ));
+    }
+    // Only what is stored is hashed, so that spacing, order and ignored fields do not make it
+    // another request. Stored hashes outlive a release: a field added later must leave this text
+    // alone when it is not set.
+    let request = serde_json::json!([bid.bidname, bid.status(), bid.bidwinner]).to_string();
+    Ok(Some(IdempotencyKey {
+        text: text.to_owned(),
+        request_hash: Sha256::digest(request).to_vec(),
+    }))
 }
 
-#[derive(sqlx::FromRow)]
-pub(super) struct UsedKey {
-    request_hash: Vec<u8>,
-    bid_id: i64,
-}
-
-impl Attempt {
-    pub(super) fn of(headers: &HeaderMap, bid: &NewBid) -> ApiResult<Option<Self>> {
-        let Some(value) = headers.get("idempotency-key") else {
-            return Ok(None);
-        };
-        // The header's specification quotes the key; most clients do not.
-        let key = value
-            .to_str()
-            .map(|key| key.trim_matches('"'))
-            .ok()
-            .filter(|key| (1..=255).contains(&key.len()));
-        let key = key.ok_or_else(|| {
-            ApiError::invalid("Idempotency-Key: must be 1 to 255 ASCII characters")
-        })?;
-        // Of what is stored, so that spacing, order and ignored fields do not make it another request.
-        // Stored hashes outlive a release: a field added later must leave this text alone when unset.
-        let request = serde_json::json!([bid.bidname, bid.status(), bid.bidwinner]).to_string();
-        Ok(Some(Self {
-            key: key.to_owned(),
-            request_hash: Sha256::digest(request).to_vec(),
-        }))
+/// The bid that this key has already made, as it is now.
+pub(super) async fn earlier_bid(
+    app: &AppState,
+    tenant_id: &str,
+    key: &IdempotencyKey,
+) -> ApiResult<Option<Bid>> {
+    let reads = app.database.reads();
+    let used = reads
+        .run(async |db| store::find_key(db, tenant_id, &key.text).await)
+        .await?;
+    let Some(used) = used else { return Ok(None) };
+    if used.request_hash != key.request_hash {
+        let detail = "Idempotency-Key: it was used for a different request";
+        return Err(ApiError::new(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "key-reused",
+            detail,
+        ));
     }
-
-    /// The bid that this key has already made, as it is now.
-    pub(super) async fn earlier_bid(
-        &self,
-        app: &AppState,
-        tenant_id: &str,
-    ) -> ApiResult<Option<Bid>> {
-        let reads = app.database.reads();
-        let Some(used) = reads
-            .run(async |db| store::find_key(db, tenant_id, &self.key).await)
-            .await?
-        else {
-            return Ok(None);
-        };
-        if used.request_hash != self.request_hash {
-            let detail = "Idempotency-Key: it was used for a different request";
-            return Err(ApiError::new(
-                StatusCode::UNPROCESSABLE_ENTITY,
-                "key-reused",
-                detail,
-            ));
-        }
-        let deleted = || {
-            ApiError::new(
-                StatusCode::GONE,
-                "bid-deleted",
-                "the bid that this key made has been deleted",
-            )
-        };
-        reads
-            .run(async |db| store::find(db, used.bid_id).await)
-            .await?
-            .ok_or_else(deleted)
-            .map(Some)
+    let bid = reads
+        .run(async |db| store::find(db, used.bid_id).await)
+        .await?;
+    if bid.is_none() {
+        let detail = "the bid that this key made has been deleted";
+        return Err(ApiError::new(StatusCode::GONE, "bid-deleted", detail));
     }
+    Ok(bid)
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,40 +5,32 @@ mod idempotency;
 mod model;
 mod pending;
 mod routes;
+mod state;
 mod store;
 
 use std::time::Duration;
 
-use gmap_common::config::{ConfigError, Section};
-use gmap_common::jobs::{Jobs, Schedule};
+use gmap_common::App;
+use gmap_common::config::ConfigError;
+use gmap_common::jobs::Schedule;
+use utoipa_axum::router::OpenApiRouter;
 
 pub(crate) use create::OUTCOMES;
-pub(crate) use routes::routes;
+use state::AppState;
 pub(crate) use store::largest_backlogs;
 
-use crate::AppState;
+use crate::tenant_lookup::TenantLookup;
 
-pub(crate) struct BidSettings {
-    max_pending: i64,
-    keep_keys: Duration,
-}
-
-impl BidSettings {
-    pub(crate) fn read(root: &Section<'_>) -> Result<Self, ConfigError> {
-        let section = root.section("gmap.bids");
-        Ok(Self {
-            max_pending: section.within("maxPending", 50_000, 0..=100_000_000)?,
-            keep_keys: section.get("keepKeys", Duration::from_secs(24 * 3600))?,
-        })
-    }
-}
-
-pub(crate) fn register_jobs(jobs: &mut Jobs, state: &AppState) -> Result<(), ConfigError> {
+/// Registers the jobs of bids, and gives their routes.
+pub(crate) fn build(app: &mut App, tenants: TenantLookup) -> Result<OpenApiRouter, ConfigError> {
+    let state = AppState::new(app, tenants)?;
+    let jobs = app.jobs();
     jobs.register(state.clone(), pending::check_pending_bids);
     jobs.register(state.clone(), idempotency::purge_keys);
     let schedule = Schedule::FixedRate {
         rate: Duration::from_secs(600),
         initial_delay: Duration::from_secs(60),
     };
-    jobs.schedule(&idempotency::PurgeKeys {}, schedule)
+    jobs.schedule(&idempotency::PurgeKeys {}, schedule)?;
+    Ok(routes::routes().with_state(state))
 }

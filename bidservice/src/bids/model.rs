@@ -130,3 +130,9 @@ pub(super) struct BidFilter {
     pub(super) bidstatus: Option<ShortText>,
     pub(super) tenant_check: Option<TenantCheck>,
 }
+
+/// The `Idempotency-Key` of a create.
+pub(super) struct IdempotencyKey {
+    pub(super) text: String,
+    pub(super) request_hash: Vec<u8>,
+}

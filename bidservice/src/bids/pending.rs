@@ -8,10 +8,9 @@ use gmap_common::tenant::{TENANT_LOCKED, TENANT_NOT_FOUND};
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
-use super::idempotency::Attempt;
-use super::model::{Bid, NewBid, TenantCheck};
+use super::model::{Bid, IdempotencyKey, NewBid, TenantCheck};
+use super::state::AppState;
 use super::store;
-use crate::AppState;
 use crate::tenant_lookup::Asker;
 
 /// One for each tenant, so that a backlog costs userservice one call per tenant and not one per bid.
@@ -30,14 +29,15 @@ impl Job for CheckPendingBids {
 pub(super) async fn defer(
     app: &AppState,
     bid: &NewBid,
-    attempt: Option<&Attempt>,
+    key: Option<&IdempotencyKey>,
 ) -> Result<Option<Bid>, DbError> {
-    let (tenant_id, cap) = (&bid.tenant.tenant_id, app.settings.get().max_pending);
+    let tenant_id = &bid.tenant.tenant_id;
+    let cap = app.settings.get().max_pending;
     let store_both = async |db: &mut PgConnection| {
         if !store::has_room_for_pending(db, cap).await? {
             return Ok(None);
         }
-        let stored = store::insert(db, bid, (None, TenantCheck::Pending), attempt).await?;
+        let stored = store::insert(db, bid, None, TenantCheck::Pending, key).await?;
         let job = CheckPendingBids {
             tenant_id: tenant_id.to_string(),
         };
@@ -55,9 +55,9 @@ pub(super) async fn check_pending_bids(
     app: AppState,
     CheckPendingBids { tenant_id }: CheckPendingBids,
 ) -> JobResult {
-    let share = app.database.jobs();
+    let pool = app.database.jobs();
     // An answer settles only bids that are older than the question. A later bid brings its own job.
-    let Some(newest) = share
+    let Some(newest) = pool
         .run(async |db| store::newest_pending(db, &tenant_id).await)
         .await?
     else {
@@ -81,7 +81,7 @@ pub(super) async fn check_pending_bids(
         Some(tenant) if tenant.locked => Err(TENANT_LOCKED),
         Some(tenant) => Ok(tenant),
     };
-    while share
+    while pool
         .run(async |db| store::settle(db, &tenant_id, newest, verdict).await)
         .await?
         > 0

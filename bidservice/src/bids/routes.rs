@@ -9,10 +9,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::model::{Bid, BidFilter, BidUpdate, NewBid, TenantCheck};
+use super::state::AppState;
 use super::{create, store};
-use crate::AppState;
 
-pub(crate) fn routes() -> OpenApiRouter<AppState> {
+pub(super) fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()
         .routes(routes!(create_bid, update_bid, list_bids))
         .routes(routes!(find_bid, delete_bid))

@@ -5,8 +5,7 @@ use gmap_common::tenant::Tenant;
 use sqlx::types::Json;
 use sqlx::{PgConnection, Result};
 
-use super::idempotency::{Attempt, UsedKey};
-use super::model::{Bid, BidFilter, BidUpdate, NewBid, TenantCheck};
+use super::model::{Bid, BidFilter, BidUpdate, IdempotencyKey, NewBid, TenantCheck};
 
 pub(super) const KEY_IS_UNIQUE: &str = "key_is_unique";
 /// Rows changed by one statement of a job, so that it holds no lock for long.
@@ -34,8 +33,9 @@ macro_rules! insert_bid {
 pub(super) async fn insert(
     db: &mut PgConnection,
     bid: &NewBid,
-    (tenant, check): (Option<&Tenant>, TenantCheck),
-    attempt: Option<&Attempt>,
+    tenant: Option<&Tenant>,
+    check: TenantCheck,
+    key: Option<&IdempotencyKey>,
 ) -> Result<Bid> {
     const WITH_KEY: &str = concat!(
         "WITH bid AS (",
@@ -43,7 +43,7 @@ pub(super) async fn insert(
         "), key AS (INSERT INTO idempotency_keys (tenant_id, key, request_hash, bid_id) SELECT $1, $7, $8, id FROM bid)
          SELECT * FROM bid"
     );
-    let query = sqlx::query_as(if attempt.is_some() {
+    let query = sqlx::query_as(if key.is_some() {
         WITH_KEY
     } else {
         insert_bid!()
@@ -54,11 +54,11 @@ pub(super) async fn insert(
     .bind(&bid.bidwinner)
     .bind(tenant.map(Json))
     .bind(check);
-    match attempt {
-        Some(attempt) => {
+    match key {
+        Some(key) => {
             query
-                .bind(&attempt.key)
-                .bind(&attempt.request_hash)
+                .bind(&key.text)
+                .bind(&key.request_hash)
                 .fetch_one(db)
                 .await
         }
@@ -123,6 +123,12 @@ pub(super) async fn delete(db: &mut PgConnection, id: i64) -> Result<()> {
         .execute(db)
         .await
         .map(drop)
+}
+
+#[derive(sqlx::FromRow)]
+pub(super) struct UsedKey {
+    pub(super) request_hash: Vec<u8>,
+    pub(super) bid_id: i64,
 }
 
 pub(super) async fn find_key(

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use gmap_common::admin::Cache;
 use gmap_common::config::{ConfigError, Live, Section};
-use gmap_common::database::{Database, DbError, Share};
+use gmap_common::database::{Database, DbError, Pool};
 use gmap_common::telemetry::Counter;
 use gmap_common::tenant::Tenant;
 use gmap_common::{ApiResult, App};
@@ -19,11 +19,19 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::Asker;
-use super::store::{self, Answer};
+use super::store::{self, Confirmation};
 
 const REMEMBER_FOR: Duration = Duration::from_secs(1);
 const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(500).unwrap();
+
+/// For whom userservice was asked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Asker {
+    Bid,
+    PendingBids,
+    /// Unlike the others, it does not make a tenant count as in use.
+    Refresh,
+}
 
 pub(super) struct CopySettings {
     trust_for: Duration,
@@ -41,11 +49,11 @@ impl CopySettings {
 
     /// How far behind its last confirmation an unchanged copy's stored time may be.
     fn rewrite_after(&self) -> Duration {
-        [self.trust_for, self.max_age]
+        let limits = [self.trust_for, self.max_age]
             .into_iter()
-            .filter(|limit| !limit.is_zero())
-            .fold(Duration::from_secs(60), Ord::min)
-            / 4
+            .filter(|limit| !limit.is_zero());
+        let shortest = limits.fold(Duration::from_secs(60), Ord::min);
+        shortest / 4
     }
 }
 
@@ -115,7 +123,11 @@ impl Copies {
     }
 
     /// A change is stored before this returns.
-    pub(super) async fn keep(&self, answer: &Answer<'_>, asker: Asker) -> Result<(), DbError> {
+    pub(super) async fn keep(
+        &self,
+        answer: &Confirmation<'_>,
+        asker: Asker,
+    ) -> Result<(), DbError> {
         let (reads, writes) = match asker {
             Asker::Bid => (
                 self.database.reads(),
@@ -157,9 +169,9 @@ impl Copies {
             .cloned()
     }
 
-    async fn read(&self, share: &Share, tenant_id: &str) -> Result<Option<Remembered>, DbError> {
+    async fn read(&self, pool: &Pool, tenant_id: &str) -> Result<Option<Remembered>, DbError> {
         let read = Instant::now();
-        let Some(stored) = share
+        let Some(stored) = pool
             .run(async |db| store::find(db, tenant_id).await)
             .await?
         else {
@@ -186,12 +198,10 @@ impl Copies {
         let tenant = copy
             .filter(|copy| copy.age() < limit)
             .map(|copy| copy.tenant);
-        if tenant.is_some() {
-            &self.hits
-        } else {
-            &self.misses
+        match tenant {
+            Some(_) => self.hits.increment(),
+            None => self.misses.increment(),
         }
-        .increment();
         tenant
     }
 }

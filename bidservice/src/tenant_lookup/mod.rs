@@ -3,133 +3,19 @@
 //! No database connection is held while userservice is asked.
 
 mod copies;
+mod lookup;
 mod refresh;
 mod store;
 
-use std::sync::Arc;
-
-use gmap_common::client::{CallError, Client, Reply, Request};
+use gmap_common::App;
 use gmap_common::config::ConfigError;
-use gmap_common::database::{Database, DbError};
-use gmap_common::tenant::{self, TENANT_NOT_FOUND, Tenant};
-use gmap_common::{ApiError, App};
 
-use copies::Copies;
-use store::Answer;
+pub(crate) use copies::Asker;
+pub(crate) use lookup::{LookupError, Source, TenantLookup};
 
-#[derive(Clone)]
-pub(crate) struct TenantLookup {
-    userservice: Client,
-    /// Under policies of its own, so that a backlog cannot use up the bids' trial calls or budget.
-    in_background: Client,
-    copies: Copies,
-    database: Database,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Asker {
-    Bid,
-    PendingBids,
-    /// Unlike the others, it does not make a tenant count as in use.
-    Refresh,
-}
-
-pub(crate) enum Source {
-    Userservice,
-    RecentCopy,
-    Fallback,
-}
-
-pub(crate) enum LookupError {
-    /// The tenant is unknown or locked, or the caller's own deadline passed.
-    Refused(ApiError),
-    /// userservice gave no answer, and there is no copy to go by.
-    Unavailable(CallError),
-    Database(DbError),
-}
-
-impl From<DbError> for LookupError {
-    fn from(error: DbError) -> Self {
-        Self::Database(error)
-    }
-}
-
-impl TenantLookup {
-    pub(crate) fn new(app: &mut App) -> Result<Self, ConfigError> {
-        let userservice = app.client("userservice")?;
-        let lookup = Self {
-            in_background: userservice.guarded_by(
-                app.config
-                    .pipeline("gmap.userservice.jobsInstance", "bidservice-jobs")?,
-            ),
-            userservice,
-            copies: Copies::new(app)?,
-            database: app.database.clone(),
-        };
-        app.admin.cache("tenants", lookup.copies.clone());
-        refresh::register(app.jobs(), &lookup)?;
-        Ok(lookup)
-    }
-
-    /// A tenant that may have new bids. Of the client's own tenant fields, none is believed.
-    pub(crate) async fn find(
-        &self,
-        tenant_id: &str,
-        realm: Option<&str>,
-    ) -> Result<(Arc<Tenant>, Source), LookupError> {
-        if let Some(realm) = realm.filter(|realm| !realm.is_empty())
-            && let Some(copy) = self.copies.trusted(tenant_id, realm).await?
-        {
-            return Ok((copy, Source::RecentCopy));
-        }
-        let (tenant, source) = match ask(&self.userservice, tenant_id).await {
-            Ok(answer) => {
-                self.copies.keep(&answer, Asker::Bid).await?;
-                (answer.tenant.map(Arc::new), Source::Userservice)
-            }
-            // Otherwise any client could dodge a lock by being in a hurry.
-            Err(error) if error.is_callers_deadline() => {
-                return Err(LookupError::Refused(error.into()));
-            }
-            Err(error) => {
-                let Some(copy) = self.copies.for_fallback(tenant_id).await? else {
-                    return Err(LookupError::Unavailable(error));
-                };
-                tracing::info!("{error}; falling back on the stored copy");
-                (Some(copy), Source::Fallback)
-            }
-        };
-        match tenant {
-            None => Err(LookupError::Refused(tenant::not_found(tenant_id))),
-            Some(tenant) if tenant.locked => Err(LookupError::Refused(tenant::locked(tenant_id))),
-            Some(tenant) => Ok((tenant, source)),
-        }
-    }
-
-    /// Asks userservice once, with no fallback. The tenant is `None` if there is no such one.
-    pub(crate) async fn confirm_in_background(
-        &self,
-        tenant_id: &str,
-        asker: Asker,
-    ) -> Result<Result<Option<Tenant>, CallError>, DbError> {
-        let answer = ask(&self.in_background, tenant_id).await;
-        if let Ok(answer) = &answer {
-            self.copies.keep(answer, asker).await?;
-        }
-        Ok(answer.map(|answer| answer.tenant))
-    }
-}
-
-async fn ask<'t>(userservice: &Client, tenant_id: &'t str) -> Result<Answer<'t>, CallError> {
-    let request = Request::get("/tenant/{tenantId}", &[tenant_id]).accepting(&[TENANT_NOT_FOUND]);
-    let (reply, asked) = userservice.send_dated(&request).await?;
-    let tenant = match reply {
-        Reply::Value(tenant) => Some(tenant),
-        Reply::Problem(_) => None,
-    };
-    Ok(Answer {
-        tenant_id,
-        tenant,
-        asked,
-    })
+/// Makes the lookup, and registers the jobs that look after its copies.
+pub(crate) fn build(app: &mut App) -> Result<TenantLookup, ConfigError> {
+    let lookup = TenantLookup::new(app)?;
+    refresh::register(app.jobs(), &lookup)?;
+    Ok(lookup)
 }

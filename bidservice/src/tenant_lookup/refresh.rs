@@ -31,8 +31,9 @@ impl Job for RefreshCopies {
 }
 
 async fn refresh_copies(lookup: TenantLookup, _: RefreshCopies) -> JobResult {
-    let (share, max_age) = (lookup.database.jobs(), lookup.copies.settings.get().max_age);
-    let tenant_ids = share
+    let pool = lookup.database.jobs();
+    let max_age = lookup.copies.settings.get().max_age;
+    let tenant_ids = pool
         .run(async |db| store::used_within(db, max_age, MAX_PER_ROUND).await)
         .await?;
     for batch in tenant_ids.chunks(100) {
@@ -48,7 +49,7 @@ async fn refresh_copies(lookup: TenantLookup, _: RefreshCopies) -> JobResult {
             }
             Ok(())
         };
-        share.transaction(fan_out).await?;
+        pool.transaction(fan_out).await?;
     }
     Ok(Outcome::Done)
 }

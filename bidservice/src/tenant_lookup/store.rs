@@ -8,7 +8,7 @@ use sqlx::{PgConnection, Result};
 use tokio::time::Instant;
 
 /// What userservice said about a tenant, at some moment between `asked` and now.
-pub(super) struct Answer<'t> {
+pub(super) struct Confirmation<'t> {
     pub(super) tenant_id: &'t str,
     pub(super) tenant: Option<Tenant>,
     pub(super) asked: Instant,
@@ -36,7 +36,7 @@ pub(super) async fn find(db: &mut PgConnection, tenant_id: &str) -> Result<Optio
 /// older than `rewrite_after`.
 pub(super) async fn write(
     db: &mut PgConnection,
-    answer: &Answer<'_>,
+    answer: &Confirmation<'_>,
     for_a_bid: bool,
     rewrite_after: Duration,
 ) -> Result<()> {

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use axum::Json;
 use axum::extract::Request;
 use axum::http::StatusCode;
-use gmap_common::testing::{Call, Stub, TestDatabase, TestService};
+use gmap_common::testing::{Stub, TestDatabase, TestRequest, TestService};
 use serde_json::{Value, json};
 
 pub(crate) struct TestApp {
@@ -59,14 +59,14 @@ impl TestApp {
         self.userservice.always(StatusCode::INTERNAL_SERVER_ERROR);
     }
 
-    pub(crate) fn post_bid(&self, tenant_id: &str) -> Call {
+    pub(crate) fn post_bid(&self, tenant_id: &str) -> TestRequest {
         self.post(
             "/bid",
             json!({ "bidname": "roof", "tenant": { "tenantId": tenant_id } }),
         )
     }
 
-    pub(crate) fn defer_bid(&self, tenant_id: &str) -> Call {
+    pub(crate) fn defer_bid(&self, tenant_id: &str) -> TestRequest {
         self.post_bid(tenant_id)
             .header("prefer", "wait=5, respond-async")
     }

@@ -89,7 +89,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
         say!("{}", terminal::catalog(arguments.json));
         return Ok(ExitCode::SUCCESS);
     }
-    let mut interrupted = std::pin::pin!(gmap_common::shutdown_signal());
+    let mut interrupted = std::pin::pin!(gmap_common::internal::shutdown_signal());
     let drills = Drill::named(arguments.name.as_deref().unwrap_or_default())?;
     let setups = Setup::all(&arguments.overlay, &arguments.compare).await?;
     let plans = drills
@@ -104,7 +104,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
     let terminal = Terminal {
         results_are_json: arguments.json,
     };
-    gmap_common::server::allow_many_sockets();
+    gmap_common::internal::allow_many_sockets();
 
     let mut results: Vec<Vec<Outcome>> = Vec::new();
     for plan in &plans {

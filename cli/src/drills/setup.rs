@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use gmap_common::Inspection;
+use gmap_common::internal::Inspection;
 use gmap_properties::{Loader, Property, flatten};
 use gmap_resilience::{CircuitBreakerConfig, Policy, RetryBudget};
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use gmap_common::client::plain_http;
+use gmap_common::internal::plain_http;
 use reqwest::Method;
 use serde_json::Value;
 use tempfile::TempDir;

@@ -15,7 +15,7 @@ use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
 use clap::builder::PossibleValuesParser;
-use gmap_common::client::plain_http;
+use gmap_common::internal::plain_http;
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 

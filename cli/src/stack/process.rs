@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use gmap_common::client::plain_http;
-use gmap_common::telemetry;
+use gmap_common::internal;
+use gmap_common::internal::plain_http;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
@@ -23,7 +23,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const RESTART_AT_MOST_EVERY: Duration = Duration::from_secs(1);
 
 /// Never blocks, so that `gmap up | less` stalls neither the services nor Ctrl-C.
-pub(super) static TERMINAL: LazyLock<telemetry::Output> = LazyLock::new(telemetry::Output::start);
+pub(super) static TERMINAL: LazyLock<internal::Output> = LazyLock::new(internal::Output::start);
 
 pub(crate) struct Launch {
     pub(crate) name: &'static str,

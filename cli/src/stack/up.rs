@@ -35,7 +35,7 @@ pub(crate) async fn up(arguments: UpArguments) -> Result<ExitCode> {
 }
 
 async fn run_until_interrupted(arguments: UpArguments) -> Result<ExitCode> {
-    let mut interrupted = std::pin::pin!(gmap_common::shutdown_signal());
+    let mut interrupted = std::pin::pin!(gmap_common::internal::shutdown_signal());
     let directory = arguments.data.path()?;
     let launches = launches(&arguments).await?;
     let _lock = lock(&directory)?;

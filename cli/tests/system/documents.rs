@@ -168,6 +168,7 @@ async fn the_documented_service_keys_and_defaults_are_the_real_ones() {
     // These have names of the user's choosing.
     assert!(
         documented.remove("logging.level.LOGGER").is_some()
+            && documented.remove("gmap.userservice.headers.NAME").is_some()
             && documented.remove("gmap.exceptions.CLASS").is_some()
     );
     assert_eq!(

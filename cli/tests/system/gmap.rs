@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Stdio;
 
-use gmap_common::testing::{Api, Call, eventually, until};
+use gmap_common::testing::{Api, TestRequest, eventually, until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
@@ -117,7 +117,7 @@ impl System {
             .assert(201);
     }
 
-    pub(crate) fn post_bid(&self, tenant_id: &str) -> Call {
+    pub(crate) fn post_bid(&self, tenant_id: &str) -> TestRequest {
         self.bids.post(
             "/bid",
             json!({ "bidname": "roof", "tenant": { "tenantId": tenant_id } }),

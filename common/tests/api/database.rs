@@ -21,7 +21,7 @@ async fn sessions(service: &TestService, condition: &str) -> i64 {
 }
 
 #[tokio::test]
-async fn no_share_starves_another_and_no_tenant_takes_all_the_writes() {
+async fn no_pool_starves_another_and_no_tenant_takes_all_the_writes() {
     let service = start(
         "gmap.database: { reads: 2, writes: 4, jobs: 2, maxWait: 50s }\ngmap.server.deadline: 55s",
     )
@@ -29,13 +29,13 @@ async fn no_share_starves_another_and_no_tenant_takes_all_the_writes() {
     let mut blocker = service.database.connect().await;
     blocker.execute("SELECT pg_advisory_lock(7)").await.unwrap();
     let mut stuck = Vec::new();
-    for (share, held_in_all, free) in [
+    for (pool, held_in_all, free) in [
         ("jobs", 2, "reads"),
         ("greedy", 5, "modest"),
         ("modest", 6, "reads"),
     ] {
-        stuck.extend((0..6).map(|_| sql(&service, share, BLOCK).spawn()));
-        until("the share is full", async || {
+        stuck.extend((0..6).map(|_| sql(&service, pool, BLOCK).spawn()));
+        until("the pool is full", async || {
             sessions(&service, "wait_event = 'advisory'").await == held_in_all
         })
         .await;

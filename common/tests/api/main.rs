@@ -6,6 +6,7 @@ mod admin;
 mod client;
 mod database;
 mod jobs;
+mod kit;
 mod overload;
 mod sample;
 mod server;

@@ -11,7 +11,7 @@ use gmap_common::database::Database;
 use gmap_common::extract::{Json, Path};
 use gmap_common::server::Throttle;
 use gmap_common::tasks::TaskError;
-use gmap_common::testing::{Call, Stub, TestService};
+use gmap_common::testing::{Stub, TestRequest, TestService};
 use gmap_common::{ApiResult, App, Service};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -91,7 +91,7 @@ async fn call_other(
 #[derive(Deserialize)]
 struct Sql {
     /// `reads`, `jobs`, or the tenant that writes.
-    share: String,
+    pool: String,
     text: String,
 }
 
@@ -99,12 +99,12 @@ async fn run_sql(
     State(Parts { database, .. }): State<Parts>,
     Json(sql): Json<Sql>,
 ) -> ApiResult<()> {
-    let share = match sql.share.as_str() {
+    let pool = match sql.pool.as_str() {
         "reads" => database.reads().clone(),
         "jobs" => database.jobs().clone(),
         tenant => database.writes(tenant),
     };
-    Ok(share
+    Ok(pool
         .transaction(async |db: &mut PgConnection| {
             db.execute(AssertSqlSafe(sql.text.clone())).await.map(drop)
         })
@@ -114,12 +114,16 @@ async fn run_sql(
 async fn select_all_things(State(parts): State<Parts>) -> ApiResult<()> {
     let select =
         async |db: &mut PgConnection| sqlx::query("SELECT * FROM things").execute(db).await;
-    parts.database.writes("acme").transaction(select).await?;
+    parts
+        .database
+        .writes_without_tenant()
+        .transaction(select)
+        .await?;
     Ok(())
 }
 
-pub(crate) fn sql(service: &TestService, share: &str, text: &str) -> Call {
-    service.post("/sql", json!({ "share": share, "text": text }))
+pub(crate) fn sql(service: &TestService, pool: &str, text: &str) -> TestRequest {
+    service.post("/sql", json!({ "pool": pool, "text": text }))
 }
 
 pub(crate) async fn start(yaml: &str) -> TestService {

@@ -29,7 +29,7 @@ impl fmt::Display for PolicyKind {
 }
 
 impl PolicyKind {
-    pub(super) const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 6] = [
         Self::Retry,
         Self::CircuitBreaker,
         Self::RateLimiter,

@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 
 use super::model::{NewTenant, TenantUpdate};
 use super::store;
-use crate::AppState;
+use crate::state::AppState;
 
 pub(crate) fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()

@@ -1,0 +1,44 @@
+//! What the routes and jobs of bids work with.
+
+use std::time::Duration;
+
+use gmap_common::App;
+use gmap_common::config::{ConfigError, Live, Section};
+use gmap_common::database::Database;
+use gmap_common::server::Throttle;
+
+use crate::tenant_lookup::TenantLookup;
+
+#[derive(Clone)]
+pub(super) struct AppState {
+    pub(super) database: Database,
+    pub(super) throttle: Throttle,
+    pub(super) tenants: TenantLookup,
+    pub(super) settings: Live<BidSettings>,
+}
+
+impl AppState {
+    pub(super) fn new(app: &App, tenants: TenantLookup) -> Result<Self, ConfigError> {
+        Ok(Self {
+            database: app.database.clone(),
+            throttle: app.throttle.clone(),
+            tenants,
+            settings: app.config.live(BidSettings::read)?,
+        })
+    }
+}
+
+pub(super) struct BidSettings {
+    pub(super) max_pending: i64,
+    pub(super) keep_keys: Duration,
+}
+
+impl BidSettings {
+    fn read(root: &Section<'_>) -> Result<Self, ConfigError> {
+        let section = root.section("gmap.bids");
+        Ok(Self {
+            max_pending: section.within("maxPending", 50_000, 0..=100_000_000)?,
+            keep_keys: section.get("keepKeys", Duration::from_secs(24 * 3600))?,
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! The actuator and the monitor page. They show what the parts of a service have reported, and are
+//! never shed or throttled.
+//!
+//! This crate is internal to GMAP. Use it through `gmap-common`.
+#![warn(missing_docs)]
+
+mod access;
+mod additions;
+mod caches;
+mod events;
+mod faults;
+mod health;
+mod inventory;
+mod loggers;
+mod metrics;
+mod monitor;
+mod policies;
+mod refresh;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::middleware::from_fn_with_state;
+use gmap_core::Core;
+use gmap_core::config::ConfigError;
+use gmap_core::report::{Endpoints, Reports};
+use gmap_http::server::Server;
+use serde_json::Value;
+
+pub use additions::Admin;
+pub use caches::Cache;
+use faults::FaultSwitches;
+pub use monitor::{Chart, Demo, Series};
+use monitor::{Feed, Monitor, Sender, Timeline};
+
+/// The admin routes beside the `business` ones, which the monitor from now on watches.
+/// `api` is the service's OpenAPI document.
+pub fn add_to(
+    business: Router,
+    api: &Value,
+    server: &Server,
+    core: &Core,
+    mut reports: Reports,
+    added: Admin,
+) -> Result<Router, ConfigError> {
+    let feed = Feed::new(core, added.background_breakers);
+    let faults = FaultSwitches::new(core, &feed)?;
+    let caches = Arc::new(added.caches);
+
+    let mut open = Endpoints::default();
+    health::add_routes(&mut open, core, reports.checks)?;
+    inventory::add_info(&mut open, core);
+    metrics::add_prometheus(&mut open, core);
+
+    let mut protected = reports.endpoints;
+    metrics::add_routes(&mut protected, core);
+    loggers::add_routes(&mut protected);
+    refresh::add_route(&mut protected, core, &feed);
+    caches::add_routes(&mut protected, &caches);
+    faults.add_routes(&mut protected);
+    policies::add_routes(&mut protected, core.config.policies());
+    events::add_routes(&mut protected, core);
+    inventory::add_routes(
+        &mut protected,
+        &open,
+        core,
+        &server.settings.context_path,
+        api,
+    );
+
+    let (timeline, business) = Timeline::watch(business, added.chart, server);
+    let sender = Sender::new(
+        added.demo,
+        server.edge(business.clone()),
+        added.chart.noun,
+        core,
+        &feed,
+    );
+    let mut own_tables = vec![caches::panel(&caches)];
+    own_tables.extend(added.panels);
+    reports.panels.push(monitor::when_ready(core, own_tables));
+    let monitor = Monitor {
+        core: core.clone(),
+        server: server.clone(),
+        api: api.clone(),
+        steps: reports.steps,
+        panels: reports.panels,
+        outbound: reports.outbound,
+        faults,
+        feed,
+        timeline,
+        sender,
+    };
+
+    let token = core.config.fixed(access::Token::read)?;
+    let protected = protected
+        .router
+        .merge(monitor.routes())
+        .route_layer(from_fn_with_state(token, access::require));
+    Ok(protected
+        .merge(open.router)
+        .merge(monitor::page_routes())
+        .merge(business))
+}

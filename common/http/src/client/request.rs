@@ -1,0 +1,117 @@
+//! What is asked of a dependency, and what comes back.
+
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
+use serde_json::Value;
+
+use crate::path_step::path_step;
+
+/// A call to a dependency, which can be sent any number of times.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Request {
+    pub(super) method: Method,
+    /// The pattern, which names the call in meters and traces.
+    pub(super) route: &'static str,
+    pub(super) path: String,
+    pub(super) query: Vec<(String, String)>,
+    pub(super) headers: HeaderMap,
+    pub(super) body: Option<Value>,
+    pub(super) idempotency_key: Option<String>,
+    pub(super) accepted_problems: &'static [&'static str],
+    pub(super) accepts_not_found: bool,
+}
+
+/// A dependency's answer, as opposed to its failure.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Reply<T> {
+    /// The body of a 2xx answer.
+    Value(T),
+    /// One of the problem types given to [`Request::accepting`].
+    Problem(&'static str),
+}
+
+impl Request {
+    /// `arguments` fill the steps of `route` that are in braces. They are percent-encoded, so
+    /// `a/b` cannot reach another route.
+    pub fn new(method: Method, route: &'static str, arguments: &[&str]) -> Self {
+        Self {
+            method,
+            route,
+            path: fill(route, arguments),
+            query: Vec::new(),
+            headers: HeaderMap::new(),
+            body: None,
+            idempotency_key: None,
+            accepted_problems: &[],
+            accepts_not_found: false,
+        }
+    }
+
+    /// Like [`new`](Self::new), for a `GET`.
+    pub fn get(route: &'static str, arguments: &[&str]) -> Self {
+        Self::new(Method::GET, route, arguments)
+    }
+
+    /// Adds a query parameter. Both name and value are encoded.
+    pub fn query(mut self, name: &str, value: impl ToString) -> Self {
+        self.query.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Sets a header, in place of any that the settings give under this name.
+    pub fn header(mut self, name: HeaderName, mut value: HeaderValue) -> Self {
+        value.set_sensitive(true);
+        self.headers.insert(name, value);
+        self
+    }
+
+    /// Sets the body.
+    pub fn json(self, body: Value) -> Self {
+        Self {
+            body: Some(body),
+            ..self
+        }
+    }
+
+    /// Makes a POST safe to repeat, for a route that honours the key.
+    pub fn idempotency_key(self, key: String) -> Self {
+        Self {
+            idempotency_key: Some(key),
+            ..self
+        }
+    }
+
+    /// Names the problem types that are answers rather than failures, such as "no such tenant".
+    /// They are not retried, and do not count against a breaker.
+    pub fn accepting(self, problem_types: &'static [&'static str]) -> Self {
+        Self {
+            accepted_problems: problem_types,
+            ..self
+        }
+    }
+
+    pub(super) fn is_safe_to_repeat(&self) -> bool {
+        let has_key =
+            self.idempotency_key.is_some() || self.headers.contains_key("idempotency-key");
+        self.method.is_idempotent() || has_key
+    }
+}
+
+fn fill(route: &str, arguments: &[&str]) -> String {
+    let mut arguments = arguments.iter();
+    let mut steps = Vec::new();
+    for step in route.split('/') {
+        let argument = if step.starts_with('{') {
+            arguments.next()
+        } else {
+            None
+        };
+        steps.push(match argument {
+            // A URL parser takes these as moves even when they are escaped once.
+            Some(&("." | "..")) => "%252E".to_owned(),
+            Some(argument) => path_step(argument),
+            None => step.to_owned(),
+        });
+    }
+    steps.join("/")
+}

@@ -1,0 +1,160 @@
+//! The HTTP server, and what stands between a socket and a handler:
+//!
+//! ```text
+//! every route:      id and trace -> read the body -> refuse other sites -> deadline
+//! business routes:  ready? -> shed -> throttle by address -> fault switch -> handler
+//! ```
+
+mod body;
+mod connections;
+mod cross_site;
+mod edge;
+mod guard;
+mod headers;
+mod large_answers;
+mod openapi;
+mod read_budget;
+mod route;
+mod settings;
+mod shedding;
+mod throttle;
+
+use std::future::ready;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::{Method, StatusCode};
+use axum::middleware::from_fn_with_state;
+use axum::response::Redirect;
+use axum::routing::get;
+use gmap_core::config::ConfigError;
+use gmap_core::report::{Reports, source};
+use gmap_core::telemetry::Calls;
+use gmap_core::{ApiError, Core};
+use serde_json::Value;
+use utoipa::openapi::OpenApi;
+
+pub use connections::allow_many_sockets;
+use edge::Edge;
+use guard::Guard;
+use large_answers::LargeAnswers;
+pub use route::Route;
+pub use settings::ServerSettings;
+pub use shedding::{Shedder, lowest_watermark};
+pub use throttle::Throttle;
+
+/// A service's HTTP server. Clones share its limits and counts.
+#[derive(Clone)]
+pub struct Server {
+    /// Its settings.
+    pub settings: Arc<ServerSettings>,
+    /// The requests that it has answered.
+    pub calls: Calls,
+    /// Its load shedding.
+    pub shedder: Arc<Shedder>,
+    /// Its throttling.
+    pub throttle: Throttle,
+    core: Core,
+}
+
+impl Server {
+    /// It does not listen yet.
+    pub fn new(core: &Core) -> Result<Self, ConfigError> {
+        Ok(Self {
+            settings: Arc::new(core.config.fixed(ServerSettings::read)?),
+            calls: Calls::new(&core.meters, "http.server.requests", None),
+            shedder: Shedder::new(core)?,
+            throttle: Throttle::new(&core.config, &core.meters)?,
+            core: core.clone(),
+        })
+    }
+
+    /// Adds its tables to the monitor.
+    pub fn report(&self, reports: &mut Reports) {
+        reports.panels.push(source(self, async |server| {
+            vec![server.throttle.table(), server.shedder.table()]
+        }));
+    }
+
+    /// The service's OpenAPI document, with all that the server adds to each route.
+    pub fn document(&self, api: &OpenApi) -> serde_json::Result<Value> {
+        openapi::complete(api, self.core.name, &self.settings)
+    }
+
+    /// Puts the business routes behind the guards that the actuator and the monitor do without.
+    pub fn guard(&self, routes: Router) -> Router {
+        let guard = Guard {
+            settings: Arc::clone(&self.settings),
+            lifecycle: self.core.lifecycle().clone(),
+            shedder: Arc::clone(&self.shedder),
+            throttle: self.throttle.clone(),
+            fault: self.core.faults.switch("api"),
+            large_answers: LargeAnswers::new(),
+        };
+        if !routes.has_routes() {
+            return routes;
+        }
+        routes.route_layer(from_fn_with_state(Arc::new(guard), guard::handle))
+    }
+
+    /// Gives a request its id, trace and deadline.
+    pub fn edge(&self, routes: Router) -> Router {
+        let edge = Edge {
+            settings: Arc::clone(&self.settings),
+            calls: self.calls.clone(),
+        };
+        // The edge has read the body within our own limit.
+        routes.layer((
+            from_fn_with_state(Arc::new(edge), edge::handle),
+            DefaultBodyLimit::disable(),
+        ))
+    }
+
+    /// Puts `routes` under the context path, beside Swagger and the OpenAPI `document`.
+    pub fn finish(&self, routes: Router, document: &Value) -> Router {
+        let prefix = &self.settings.context_path;
+        let home = format!("{prefix}/swagger-ui/");
+        let to_swagger = get(move || ready(Redirect::temporary(&home)));
+        let mut router = routes.route("/swagger-ui.html", to_swagger.clone());
+        if !prefix.is_empty() {
+            router = Router::new()
+                .nest(prefix, router)
+                .route(prefix, to_swagger.clone())
+                .route(&format!("{prefix}/"), to_swagger.clone());
+        }
+        let no_route =
+            format!("there is no such route; they are listed at {prefix}/swagger-ui.html");
+        let router = router
+            .route("/", to_swagger)
+            .merge(openapi::routes(document, prefix))
+            .fallback(move || ready(ApiError::not_found("no-such-route", no_route.clone())))
+            .method_not_allowed_fallback(wrong_method);
+        let router = self.edge(router);
+        if self.settings.cors_origins.is_empty() {
+            return router;
+        }
+        router.layer(cross_site::cors(&self.settings))
+    }
+
+    /// Serves `router` until shutdown, and says where.
+    pub fn listen(&self, router: Router) -> io::Result<SocketAddr> {
+        let listener = connections::listen(self.settings.address)?;
+        let address = listener.local_addr()?;
+        let serving = connections::serve(
+            listener,
+            router,
+            Arc::clone(&self.settings),
+            self.core.clone(),
+        );
+        self.core.lifecycle().track(serving);
+        Ok(address)
+    }
+}
+
+async fn wrong_method(method: Method) -> ApiError {
+    let detail = format!("this path does not take {method}; see the Allow header");
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method-not-allowed", detail)
+}

@@ -1,0 +1,37 @@
+//! Where a service's configuration comes from.
+
+use std::path::PathBuf;
+
+use gmap_core::config::Loader;
+
+/// A service's command line. Every key can also be set in the environment.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct Sources {
+    /// A file to read in place of the built-in application.yml
+    #[arg(long, value_name = "FILE", env = "SPRING_CONFIG_LOCATION")]
+    pub base_config: Option<PathBuf>,
+    /// A file to lay over it
+    #[arg(long, value_name = "FILE", env = "SPRING_CONFIG_ADDITIONAL_LOCATION")]
+    pub config: Option<PathBuf>,
+    /// The profiles to activate, such as `production` [default: SPRING_PROFILES_ACTIVE]
+    #[arg(long, value_name = "NAMES")]
+    pub profile: Option<String>,
+}
+
+impl Sources {
+    /// The base file alone, for a caller that lays its own files over it.
+    pub fn base(&self, built_in: &str) -> Loader {
+        let loader = Loader::new().profile(self.profile.as_deref().unwrap_or_default());
+        match &self.base_config {
+            Some(path) => loader.file(path),
+            None => loader.yaml("built-in application.yml", built_in),
+        }
+    }
+
+    pub fn loader(&self, built_in: &str) -> Loader {
+        self.config
+            .iter()
+            .fold(self.base(built_in), Loader::file)
+            .environment()
+    }
+}
