@@ -6,8 +6,18 @@ use std::sync::Arc;
 /// Where a value was written.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Origin {
-    File { name: Arc<str>, line: usize },
-    Environment { variable: String },
+    /// In a YAML file or text.
+    File {
+        /// The file's path, or the name that was given to the text.
+        name: Arc<str>,
+        /// Counted from 1.
+        line: usize,
+    },
+    /// In an environment variable.
+    Environment {
+        /// The variable's name.
+        variable: String,
+    },
 }
 
 impl fmt::Display for Origin {

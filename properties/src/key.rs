@@ -1,5 +1,8 @@
 //! Key paths, and Spring's relaxed way of comparing them.
 
+/// How alike two names must be, from 0 to 1, for one to pass as a misspelling of the other.
+const MIN_LIKENESS: f64 = 0.6;
+
 /// One step of a key path.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Segment {
@@ -75,15 +78,14 @@ pub fn same_name(a: &str, b: &str) -> bool {
 /// The candidate that `name` is most likely a misspelling of, if any is near enough.
 pub fn closest<'c>(name: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
     let name = canonical(name);
-    candidates
-        .into_iter()
-        .map(|candidate| {
-            (
-                strsim::normalized_damerau_levenshtein(&name, &canonical(candidate)),
-                candidate,
-            )
-        })
-        .filter(|(likeness, _)| *likeness >= 0.6)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, candidate)| candidate)
+    let mut best = None;
+    let mut best_likeness = MIN_LIKENESS;
+    for candidate in candidates {
+        let likeness = strsim::normalized_damerau_levenshtein(&name, &canonical(candidate));
+        if likeness >= best_likeness {
+            best = Some(candidate);
+            best_likeness = likeness;
+        }
+    }
+    best
 }

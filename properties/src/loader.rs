@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::key::Segment;
 use crate::profiles::{self, Condition};
 use crate::properties::Entry;
+use crate::value::split_commas;
 use crate::{ConfigError, Origin, Properties, Warning, yaml};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
@@ -59,21 +60,16 @@ impl Loader {
 
     /// Activates a profile, or several separated by commas, in place of `spring.profiles.active`.
     pub fn profile(mut self, names: &str) -> Self {
-        self.profiles.extend(
-            names
-                .split(',')
-                .map(str::trim)
-                .filter(|n| !n.is_empty())
-                .map(str::to_owned),
-        );
+        self.profiles.extend(split_commas(names).map(str::to_owned));
         self
     }
 
     /// Lets the process's environment override keys and fill placeholders.
-    pub fn environment(self) -> Self {
-        std::env::vars_os().fold(self, |loader, (name, value)| {
-            loader.variable(&name.to_string_lossy(), &value.to_string_lossy())
-        })
+    pub fn environment(mut self) -> Self {
+        for (name, value) in std::env::vars_os() {
+            self = self.variable(&name.to_string_lossy(), &value.to_string_lossy());
+        }
+        self
     }
 
     /// Sets one variable, as if it were in the environment.
@@ -87,28 +83,25 @@ impl Loader {
     /// # Errors
     /// If a file cannot be read, is not YAML, or is past the bounds on size, depth and aliases.
     pub fn load(&self) -> Result<Properties, ConfigError> {
-        let read: Vec<_> = self
-            .sources
-            .iter()
-            .map(|s| s.read(&s.path))
-            .collect::<Result<_, _>>()?;
-        let unconditional = read
+        let mut documents_by_source = Vec::new();
+        for source in &self.sources {
+            documents_by_source.push(source.read(&source.path)?);
+        }
+        let unconditional = documents_by_source
             .iter()
             .flatten()
             .filter(|document| document.condition.is_unconditional());
         let profiles = profiles::active(&self.profiles, &self.assemble(unconditional))?;
 
-        let mut unused: Vec<&String> = self
-            .profiles
-            .iter()
-            .filter(|name| *name != "default")
-            .collect();
+        // The requested profiles for which no file or document has been seen yet.
+        let mut unused = self.profiles.clone();
+        unused.retain(|name| name != "default");
         let mut selected = Vec::new();
-        for (source, mut documents) in self.sources.iter().zip(read) {
+        for (source, mut documents) in self.sources.iter().zip(documents_by_source) {
             for profile in &profiles {
                 if let Some(path) = source.profile_file(profile) {
                     documents.extend(source.read(&path)?);
-                    unused.retain(|name| *name != profile);
+                    unused.retain(|name| name != profile);
                 }
             }
             for document in documents {
@@ -118,65 +111,73 @@ impl Loader {
                 }
             }
         }
-        // A group selects nothing by its own name.
-        let groups = self.assemble(selected.iter());
-        unused.retain(|name| {
-            groups
-                .lookup(&format!("spring.profiles.group.{name}"))
-                .is_none()
-        });
-        unused.retain(|name| {
-            groups
-                .lookup(&format!("spring.profiles.group.{name}[0]"))
-                .is_none()
-        });
-        let warnings = unused.into_iter().map(|name| Warning {
-            key: "spring.profiles.active".to_owned(),
-            message: format!(
-                "no document or file is for the profile `{name}`, so it changes nothing"
-            ),
-        });
-        let imports = ["spring.config.import", "spring.config.import[0]"]
-            .iter()
-            .any(|key| groups.lookup(key).is_some());
-        let import_warning = imports.then(|| Warning {
-            key: "spring.config.import".to_owned(),
-            message: "imports are not read, so any settings in them have no effect here".to_owned(),
-        });
-        Ok(Properties {
-            profiles,
-            warnings: warnings.chain(import_warning).collect(),
-            ..groups
-        })
+
+        let mut properties = self.assemble(selected.iter());
+        properties.warnings = warnings(&properties, &unused);
+        properties.profiles = profiles;
+        Ok(properties)
     }
 
     fn assemble<'d>(&self, documents: impl Iterator<Item = &'d Document>) -> Properties {
-        let in_files = documents.enumerate().flat_map(|(source, document)| {
-            document.entries.iter().map(move |entry| Entry {
-                source,
-                ..entry.clone()
-            })
-        });
-        let in_environment = self.environment.iter().map(|(name, value)| Entry {
-            path: name
-                .split(['_', '.'])
-                .filter(|part| !part.is_empty())
-                .map(Segment::relaxed)
-                .collect(),
-            value: value.clone(),
-            origin: Origin::Environment {
-                variable: name.clone(),
-            },
-            source: usize::MAX,
-            hidden: false,
-        });
-        let entries = in_files.chain(in_environment).collect();
+        let mut entries = Vec::new();
+        for (number, document) in documents.enumerate() {
+            for entry in &document.entries {
+                entries.push(Entry {
+                    document: number,
+                    ..entry.clone()
+                });
+            }
+        }
+        for (name, value) in &self.environment {
+            entries.push(variable_entry(name, value));
+        }
         Properties {
             entries,
             environment: self.environment.clone(),
             ..Properties::default()
         }
     }
+}
+
+fn variable_entry(name: &str, value: &str) -> Entry {
+    let words = name.split(['_', '.']).filter(|word| !word.is_empty());
+    Entry {
+        path: words.map(Segment::relaxed).collect(),
+        value: value.to_owned(),
+        origin: Origin::Environment {
+            variable: name.to_owned(),
+        },
+        document: usize::MAX,
+        hidden: false,
+    }
+}
+
+/// Warns of profiles that select nothing, and of imports.
+fn warnings(properties: &Properties, unused_profiles: &[String]) -> Vec<Warning> {
+    let is_set = |key: &str| {
+        let first_item = format!("{key}[0]");
+        properties.lookup(key).is_some() || properties.lookup(&first_item).is_some()
+    };
+    let mut warnings = Vec::new();
+    for name in unused_profiles {
+        // A group only activates other profiles, so it needs no document of its own.
+        if is_set(&format!("spring.profiles.group.{name}")) {
+            continue;
+        }
+        let message =
+            format!("no document or file is for the profile `{name}`, so it changes nothing");
+        warnings.push(Warning {
+            key: "spring.profiles.active".to_owned(),
+            message,
+        });
+    }
+    if is_set("spring.config.import") {
+        warnings.push(Warning {
+            key: "spring.config.import".to_owned(),
+            message: "imports are not read, so any settings in them have no effect here".to_owned(),
+        });
+    }
+    warnings
 }
 
 /// Leaves the sources' text and the environment out, since they hold secrets.
@@ -216,26 +217,27 @@ impl Source {
             return Err(ConfigError::new(name, "larger than 1 MiB"));
         }
         let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
-        let documents = yaml::documents(&name, &text)?
-            .into_iter()
-            .map(|mut entries| {
-                let condition = Condition::of(&entries)?;
-                for entry in &mut entries {
-                    entry.hidden = !(self.keep)(&Vec::from_iter(
-                        entry.path.iter().map(|step| step.canonical.as_str()),
-                    ));
-                }
-                Ok(Document { condition, entries })
-            });
-        documents.collect()
+        let mut documents = Vec::new();
+        for mut entries in yaml::documents(&name, &text)? {
+            let condition = Condition::of(&entries)?;
+            for entry in &mut entries {
+                let steps: Vec<_> = entry
+                    .path
+                    .iter()
+                    .map(|step| step.canonical.as_str())
+                    .collect();
+                entry.hidden = !(self.keep)(&steps);
+            }
+            documents.push(Document { condition, entries });
+        }
+        Ok(documents)
     }
 
     fn profile_file(&self, profile: &str) -> Option<PathBuf> {
-        let stem = self
-            .path
-            .file_stem()
-            .filter(|_| self.text.is_none())?
-            .to_string_lossy();
+        if self.text.is_some() {
+            return None;
+        }
+        let stem = self.path.file_stem()?.to_string_lossy();
         let named = |extension| {
             self.path
                 .with_file_name(format!("{stem}-{profile}.{extension}"))

@@ -12,7 +12,8 @@ pub(crate) fn resolve(text: &str, properties: &Properties) -> Result<String, Str
 
 /// The name of a placeholder that can never match, because of a space before its colon.
 pub(crate) fn padded_name(text: &str) -> Option<&str> {
-    let (name, _) = text.split_once("${")?.1.split_once([':', '}'])?;
+    let (_, placeholder) = text.split_once("${")?;
+    let (name, _) = placeholder.split_once([':', '}'])?;
     (name != name.trim()).then(|| name.trim())
 }
 
@@ -31,7 +32,8 @@ fn expand(
         *lookups += 1;
         if depth >= MAX_DEPTH || *lookups > MAX_LOOKUPS || result.len() > MAX_BYTES {
             return Err(format!(
-                "placeholders are circular, or go past {MAX_DEPTH} levels, {MAX_LOOKUPS} look-ups or 1 MiB"
+                "placeholders are circular, or go past {MAX_DEPTH} levels, \
+                 {MAX_LOOKUPS} look-ups or 1 MiB"
             ));
         }
         let body = &after[..end];
@@ -50,6 +52,7 @@ fn expand(
     Ok(result)
 }
 
+/// The position of the first `wanted` that is not inside a nested placeholder.
 fn outside_braces(text: &str, wanted: char) -> Option<usize> {
     let mut depth = 0_usize;
     for (at, c) in text.char_indices() {

@@ -31,11 +31,8 @@ pub(crate) fn active(
             return Err(section.error("active", format!("more than {MAX_PROFILES} profiles")));
         }
         if !active.contains(&profile) {
-            pending.extend(
-                names(&section.section("group"), &profile)?
-                    .into_iter()
-                    .rev(),
-            );
+            let group = names(&section.section("group"), &profile)?;
+            pending.extend(group.into_iter().rev());
             active.push(profile);
         }
     }
@@ -62,7 +59,8 @@ impl Condition {
         };
         let binder = Binder::new(&properties);
         let spring = binder.section("spring");
-        let (modern, legacy) = ("config.activate.on-profile", "profiles");
+        let modern = "config.activate.on-profile";
+        let legacy = "profiles";
         let key = if spring.has(modern) { modern } else { legacy };
         Ok(Self {
             expressions: names(&spring, key)?,
@@ -84,32 +82,40 @@ impl Condition {
     pub(crate) fn holds(&self, active: &[String]) -> Result<bool, ConfigError> {
         let mut selected = self.expressions.is_empty();
         for expression in &self.expressions {
-            let mut tokens = tokens(expression).into_iter().peekable();
-            let value =
-                (expression.len() <= MAX_EXPRESSION_BYTES).then(|| evaluate(&mut tokens, active));
-            selected |= value
-                .flatten()
-                .filter(|_| tokens.next().is_none())
-                .ok_or_else(|| {
-                    let problem = format!(
-                        "expected names, !, &, | and brackets, in {MAX_EXPRESSION_BYTES} bytes"
-                    );
-                    ConfigError::new(&self.place, problem)
-                })?;
+            let Some(matches) = evaluate_whole(expression, active) else {
+                let problem = format!(
+                    "expected names, !, &, | and brackets, in {MAX_EXPRESSION_BYTES} bytes"
+                );
+                return Err(ConfigError::new(&self.place, problem));
+            };
+            selected |= matches;
         }
         Ok(selected && !self.needs_cloud_platform)
     }
 }
 
 fn tokens(expression: &str) -> Vec<String> {
-    let operators = ["!", "&", "|", "(", ")"];
-    let spaced = operators.iter().fold(expression.to_owned(), |text, op| {
-        text.replace(op, &format!(" {op} "))
-    });
+    let mut spaced = expression.to_owned();
+    for operator in ["!", "&", "|", "(", ")"] {
+        spaced = spaced.replace(operator, &format!(" {operator} "));
+    }
     spaced.split_whitespace().map(str::to_owned).collect()
 }
 
 type Tokens = Peekable<IntoIter<String>>;
+
+/// `None` if the expression is malformed or too long.
+fn evaluate_whole(expression: &str, active: &[String]) -> Option<bool> {
+    if expression.len() > MAX_EXPRESSION_BYTES {
+        return None;
+    }
+    let mut tokens = tokens(expression).into_iter().peekable();
+    let value = evaluate(&mut tokens, active)?;
+    if tokens.next().is_some() {
+        return None;
+    }
+    Some(value)
+}
 
 /// As in Spring, `&` and `|` may be mixed only with brackets.
 fn evaluate(tokens: &mut Tokens, active: &[String]) -> Option<bool> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::key::{self, Segment};
-use crate::{Origin, Warning, placeholder};
+use crate::{Origin, Warning};
 
 /// Configuration gathered by a [`Loader`](crate::Loader), with profiles already applied.
 #[derive(Clone, Default)]
@@ -27,63 +27,13 @@ impl Properties {
         if name != name.trim() {
             return None;
         }
+        if let Some(value) = self.environment.get(name) {
+            return Some(value);
+        }
         let path = key::split(name);
-        let exact = self.environment.get(name);
-        let relaxed = || {
-            self.entries
-                .iter()
-                .rfind(|entry| entry.is_at(&path))
-                .map(|entry| &entry.value)
-        };
-        exact.or_else(relaxed).map(String::as_str)
+        let entry = self.entries.iter().rfind(|entry| entry.is_at(&path))?;
+        Some(&entry.value)
     }
-}
-
-/// The files' keys as YAML that means the same elsewhere: profiles are applied, and placeholders are
-/// filled where they can be. Environment overrides and the keys under `spring` are left out.
-pub fn flatten(properties: &Properties) -> String {
-    let quoted = |text: &str| {
-        let plain = |c: char| matches!(c, ' '..='~') && c != '"' && c != '\\';
-        let escape = |c: char| {
-            if plain(c) {
-                c.to_string()
-            } else {
-                format!("\\U{:08x}", u32::from(c))
-            }
-        };
-        format!("\"{}\"", text.chars().map(escape).collect::<String>())
-    };
-    let step = |step: &Segment| {
-        let is_relaxed = *step == Segment::relaxed(&step.written) && step.index().is_none();
-        if is_relaxed {
-            format!(".{}", step.written)
-        } else {
-            format!("[{}]", step.written)
-        }
-    };
-    let wanted = |entry: &&Entry| {
-        !entry.is_variable()
-            && !entry.hidden
-            && entry
-                .path
-                .first()
-                .is_some_and(|first| first.canonical != "spring")
-    };
-    let (mut yaml, mut source) = (String::new(), None);
-    for entry in properties.entries.iter().filter(wanted) {
-        if source.replace(entry.source) != Some(entry.source) {
-            yaml.push_str("---\n");
-        }
-        let key: String = entry.path.iter().map(step).collect();
-        let value =
-            placeholder::resolve(&entry.value, properties).unwrap_or_else(|_| entry.value.clone());
-        yaml.push_str(&format!(
-            "{}: {}\n",
-            quoted(key.trim_start_matches('.')),
-            quoted(&value)
-        ));
-    }
-    yaml
 }
 
 /// Leaves the values out, since some are secrets.
@@ -101,8 +51,8 @@ pub(crate) struct Entry {
     pub(crate) path: Vec<Segment>,
     pub(crate) value: String,
     pub(crate) origin: Origin,
-    /// Numbers the document that it came from: a list is taken from one document only.
-    pub(crate) source: usize,
+    /// The number of the document that it came from. A list is taken from one document only.
+    pub(crate) document: usize,
     /// It sets nothing, but placeholders may refer to it.
     pub(crate) hidden: bool,
 }
@@ -112,11 +62,11 @@ impl Entry {
         matches!(self.origin, Origin::Environment { .. })
     }
 
-    /// How much of the path is used up once `wanted` has matched at position `from`.
+    /// Matches `wanted` at position `from` of the path, and returns the position after it.
     ///
     /// In a variable's name an underscore may separate either steps or words, so several of its
     /// segments may make up one step.
-    pub(crate) fn step(&self, from: usize, wanted: &Segment) -> Option<usize> {
+    fn step(&self, from: usize, wanted: &Segment) -> Option<usize> {
         if !self.is_variable() {
             let segment = self.path.get(from)?;
             let matches =
@@ -133,6 +83,7 @@ impl Entry {
         None
     }
 
+    /// Like `step`, for several segments in a row.
     pub(crate) fn walk(&self, from: usize, path: &[Segment]) -> Option<usize> {
         path.iter()
             .try_fold(from, |at, segment| self.step(at, segment))

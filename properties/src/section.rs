@@ -4,103 +4,50 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 
 use crate::key::{self, Segment};
+use crate::member::Member;
 use crate::properties::Entry;
-use crate::{Binder, ConfigError, Origin, Property, Setting, Warning, placeholder};
-
-/// A value that was written somewhere.
-#[derive(Debug, Clone)]
-pub struct Found<T> {
-    pub value: T,
-    pub origin: Origin,
-}
-
-/// A key that nothing asked for.
-#[derive(Debug, Clone)]
-pub struct Unread {
-    /// The full path, as written.
-    pub key: String,
-    /// The steps below the section that reported it, without list indexes.
-    pub rest: Vec<String>,
-    pub origin: Origin,
-}
-
-impl Unread {
-    pub fn is_variable(&self) -> bool {
-        matches!(self.origin, Origin::Environment { .. })
-    }
-}
-
-/// An entry below a section, and how much of its path the section accounts for.
-#[derive(Clone, Copy)]
-struct Member<'b> {
-    id: usize,
-    entry: &'b Entry,
-    depth: usize,
-}
-
-impl<'b> Member<'b> {
-    fn rest(&self) -> &'b [Segment] {
-        &self.entry.path[self.depth..]
-    }
-
-    fn without_indexes(&self) -> &'b [Segment] {
-        let rest = self.rest();
-        &rest[..rest
-            .iter()
-            .skip(1)
-            .position(|s| s.index().is_some())
-            .map_or(rest.len(), |at| at + 1)]
-    }
-}
+use crate::reading::Reading;
+use crate::value::split_commas;
+use crate::{ConfigError, Found, Property, Setting, Unread, Warning, placeholder};
 
 /// The keys below one path, from all sources.
+///
+/// Keys are relative to that path, and match whatever their case, dashes and underscores. A value
+/// that is empty counts as not set. A value that cannot be used gives a [`ConfigError`].
 #[derive(Clone)]
 pub struct Section<'b> {
-    binder: &'b Binder<'b>,
+    reading: &'b Reading<'b>,
     path: Vec<Segment>,
     members: Vec<Member<'b>>,
 }
 
 impl<'b> Section<'b> {
-    pub(crate) fn root(binder: &'b Binder<'b>) -> Self {
-        let entries = binder
-            .properties
-            .entries
-            .iter()
-            .enumerate()
-            .filter(|(_, entry)| !entry.hidden);
+    pub(crate) fn root(reading: &'b Reading<'b>) -> Self {
         Self {
-            binder,
+            reading,
             path: Vec::new(),
-            members: entries
-                .map(|(id, entry)| Member {
-                    id,
-                    entry,
-                    depth: 0,
-                })
-                .collect(),
+            members: Member::all(reading.properties),
         }
     }
 
+    /// The keys below `path`, such as `server.ssl`.
     pub fn section(&self, path: &str) -> Self {
         self.descend(&key::split(path))
     }
 
     fn descend(&self, steps: &[Segment]) -> Self {
-        let below = |m: &Member<'b>| {
-            Some(Member {
-                depth: m.entry.walk(m.depth, steps)?,
-                ..*m
-            })
-        };
-        let members = self.members.iter().filter_map(below).collect();
+        let members = self
+            .members
+            .iter()
+            .filter_map(|member| member.descend(steps));
         Self {
-            binder: self.binder,
+            reading: self.reading,
             path: [&self.path, steps].concat(),
-            members,
+            members: members.collect(),
         }
     }
 
+    /// This section's full path.
     pub fn path(&self) -> String {
         key::join(&self.path)
     }
@@ -115,7 +62,8 @@ impl<'b> Section<'b> {
         self.named(|member| member.rest().get(..1))
     }
 
-    /// The entries of a map of values or lists, whose names may hold dots. Read each with the key `""`.
+    /// The entries of a map of values or lists, whose names may hold dots.
+    /// Read each with the key `""`.
     pub fn leaves(&self) -> Vec<(String, Self)> {
         self.named(|member| Some(member.without_indexes()).filter(|steps| !steps.is_empty()))
     }
@@ -127,33 +75,35 @@ impl<'b> Section<'b> {
             let Some(name) = name_of(member) else {
                 continue;
             };
-            let overrides = |known: &&[Segment]| member.entry.walk(member.depth, known).is_some();
+            // A variable that overrides a key of a known child does not add another child.
+            let is_below = |known: &&[Segment]| member.descend(known).is_some();
+            if member.entry.is_variable() && names.iter().any(is_below) {
+                continue;
+            }
             let canonical: Vec<_> = name.iter().map(|segment| &segment.canonical).collect();
-            if !(member.entry.is_variable() && names.iter().any(overrides))
-                && seen.insert(canonical)
-            {
+            if seen.insert(canonical) {
                 names.push(name);
             }
         }
-        let child = |name: &[Segment]| {
-            let section = self.descend(name);
-            let only_in_environment = section
-                .members
-                .iter()
-                .all(|member| member.entry.is_variable());
-            (
-                if only_in_environment {
-                    key::join(name).to_lowercase()
-                } else {
-                    key::join(name)
-                },
-                section,
-            )
-        };
-        names.into_iter().map(child).collect()
+        names.into_iter().map(|name| self.child(name)).collect()
     }
 
-    /// The value of `key` if one is written, read by `parse`, which otherwise says what it expected.
+    /// A child and its name, which is in lower case if only environment variables spell it.
+    fn child(&self, steps: &[Segment]) -> (String, Self) {
+        let child = self.descend(steps);
+        let mut name = key::join(steps);
+        if child
+            .members
+            .iter()
+            .all(|member| member.entry.is_variable())
+        {
+            name = name.to_lowercase();
+        }
+        (name, child)
+    }
+
+    /// The value of `key` and its origin, if it is set. An error from `parse` says what it
+    /// expected. Unlike [`get`](Self::get), this does not list the key among the settings.
     pub fn find_with<T>(
         &self,
         key: &str,
@@ -165,22 +115,19 @@ impl<'b> Section<'b> {
             .iter()
             .filter(|member| member.rest().is_empty())
             .collect();
-        self.binder
-            .read
-            .borrow_mut()
-            .extend(exact.iter().map(|member| member.id));
+        for member in &exact {
+            self.reading.mark_read(member.id);
+        }
         let Some((last, earlier)) = exact.split_last() else {
             return Ok(None);
         };
-        if let Some(twin) = earlier
-            .last()
-            .filter(|member| member.entry.source == last.entry.source)
+        if let Some(previous) = earlier.last()
+            && previous.entry.document == last.entry.document
         {
-            let (first, second) = (&twin.entry.origin, &last.entry.origin);
-            self.warn(
-                key,
-                format!("set at both {first} and {second}; the second is in effect."),
-            );
+            let first = &previous.entry.origin;
+            let second = &last.entry.origin;
+            let message = format!("set at both {first} and {second}; the second is in effect.");
+            self.warn(key, message);
         }
         let text = section.resolve(last.entry)?;
         if text.is_empty() {
@@ -196,15 +143,17 @@ impl<'b> Section<'b> {
     /// A list written as items, with commas, or as one value. A later source replaces it whole.
     pub fn find_list<T: Property>(&self, key: &str) -> Result<Option<Found<Vec<T>>>, ConfigError> {
         let section = self.section(key);
-        let (mut items, mut source) = (BTreeMap::new(), None);
+        let mut items = BTreeMap::new();
+        let mut document = None;
         for member in &section.members {
             let index = match member.rest() {
                 [] => None,
                 [item] if item.index().is_some() => item.index(),
                 _ => continue,
             };
-            self.binder.read.borrow_mut().insert(member.id);
-            if source.replace(member.entry.source) != Some(member.entry.source) {
+            self.reading.mark_read(member.id);
+            if document != Some(member.entry.document) {
+                document = Some(member.entry.document);
                 items.clear();
             }
             items.insert(index, member.entry);
@@ -214,36 +163,27 @@ impl<'b> Section<'b> {
         };
         let mut value = Vec::new();
         for entry in items.into_values() {
-            for item in section
-                .resolve(entry)?
-                .split(',')
-                .map(str::trim)
-                .filter(|item| !item.is_empty())
-            {
+            let text = section.resolve(entry)?;
+            for item in split_commas(&text) {
                 value.push(T::parse(item).map_err(|expected| section.mismatch(entry, &expected))?);
             }
         }
         Ok(Some(Found { value, origin }))
     }
 
+    /// The value of `key`, if it is set.
     pub fn optional<T: Property>(&self, key: &str) -> Result<Option<T>, ConfigError> {
         let found = self.find_with(key, T::parse)?;
-        self.note(
-            key,
-            found
-                .as_ref()
-                .map(|found| found.value.show())
-                .unwrap_or_default(),
-            found.as_ref(),
-            false,
-        );
+        self.record(key, Setting::of(found.as_ref(), None, T::show));
         Ok(found.map(|found| found.value))
     }
 
+    /// The value of `key`, or `default`.
     pub fn get<T: Property>(&self, key: &str, default: T) -> Result<T, ConfigError> {
         self.get_with(key, default, T::parse)
     }
 
+    /// Like [`get`](Self::get), but a written value outside `range` is an error.
     pub fn within<T>(
         &self,
         key: &str,
@@ -264,6 +204,7 @@ impl<'b> Section<'b> {
         })
     }
 
+    /// Like [`get`](Self::get), with your own `parse`, whose error says what it expected.
     pub fn get_with<T: Property>(
         &self,
         key: &str,
@@ -271,48 +212,36 @@ impl<'b> Section<'b> {
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<T, ConfigError> {
         let found = self.find_with(key, parse)?;
-        self.note(
-            key,
-            found.as_ref().map_or(&default, |found| &found.value).show(),
-            found.as_ref(),
-            false,
-        );
+        self.record(key, Setting::of(found.as_ref(), Some(&default), T::show));
         Ok(found.map_or(default, |found| found.value))
     }
 
+    /// The list at `key`, or `default`. See [`find_list`](Self::find_list) for its forms.
     pub fn list<T: Property>(&self, key: &str, default: Vec<T>) -> Result<Vec<T>, ConfigError> {
         let found = self.find_list::<T>(key)?;
-        let shown: Vec<_> = found
-            .as_ref()
-            .map_or(&default, |found| &found.value)
-            .iter()
-            .map(T::show)
-            .collect();
-        self.note(key, shown.join(", "), found.as_ref(), false);
+        let show = |items: &Vec<T>| items.iter().map(T::show).collect::<Vec<_>>().join(", ");
+        self.record(key, Setting::of(found.as_ref(), Some(&default), show));
         Ok(found.map_or(default, |found| found.value))
     }
 
-    /// Text that is never shown.
+    /// The text of `key`, if it is set. Reports show a mask in its place.
     pub fn secret(&self, key: &str) -> Result<Option<String>, ConfigError> {
         let found = self.find_with(key, String::parse)?;
-        self.note(
-            key,
-            found
-                .as_ref()
-                .map(|found| found.value.clone())
-                .unwrap_or_default(),
-            found.as_ref(),
-            true,
-        );
+        let mut setting = Setting::of(found.as_ref(), None, String::show);
+        setting.secret = true;
+        self.record(key, setting);
         Ok(found.map(|found| found.value))
     }
 
     /// The keys below this section that nothing has read. They count as read from now on.
     pub fn unread(&self) -> Vec<Unread> {
-        let mut read = self.binder.read.borrow_mut();
         let mut reported = HashSet::new();
         let mut unread = Vec::new();
-        for member in self.members.iter().filter(|member| read.insert(member.id)) {
+        for member in &self.members {
+            if self.reading.is_read(member.id) {
+                continue;
+            }
+            self.reading.mark_read(member.id);
             let rest = member.without_indexes();
             let key = key::join(&member.entry.path[..member.depth + rest.len()]);
             // An empty map, such as an instance with no keys, says nothing that could be lost.
@@ -329,16 +258,15 @@ impl<'b> Section<'b> {
         unread
     }
 
-    /// Steps below this section of each key written there, read or not.
+    /// The path of every key in this section, read or not, relative to the section.
     pub fn written(&self) -> impl Iterator<Item = Vec<&'b str>> {
-        self.members.iter().map(|m| {
-            m.without_indexes()
-                .iter()
-                .map(|s| s.written.as_str())
-                .collect()
+        self.members.iter().map(|member| {
+            let segments = member.without_indexes().iter();
+            segments.map(|segment| segment.written.as_str()).collect()
         })
     }
 
+    /// An error about `key`, which names the file and line if the key is written anywhere.
     pub fn error(&self, key: &str, problem: impl Into<String>) -> ConfigError {
         let section = self.section(key);
         match section.members.last() {
@@ -347,64 +275,48 @@ impl<'b> Section<'b> {
         }
     }
 
+    /// Adds a warning about `key`, unless the same one was given before.
     pub fn warn(&self, key: &str, message: impl Into<String>) {
         let warning = Warning {
-            key: self.full(key),
+            key: self.full_path(key),
             message: message.into(),
         };
-        let mut warnings = self.binder.warnings.borrow_mut();
+        let mut warnings = self.reading.warnings.borrow_mut();
         if !warnings.contains(&warning) {
             warnings.push(warning);
         }
     }
 
-    fn full(&self, key: &str) -> String {
+    fn full_path(&self, key: &str) -> String {
         key::join(&[self.path.clone(), key::split(key)].concat())
     }
 
-    fn note<T>(&self, key: &str, value: String, found: Option<&Found<T>>, secret: bool) {
-        let setting = Setting {
-            value,
-            origin: found.map(|found| found.origin.clone()),
-            secret,
-        };
-        self.binder
-            .settings
-            .borrow_mut()
-            .insert(self.full(key), setting);
+    fn record(&self, key: &str, setting: Setting) {
+        let mut settings = self.reading.settings.borrow_mut();
+        settings.insert(self.full_path(key), setting);
     }
 
     fn resolve(&self, entry: &Entry) -> Result<String, ConfigError> {
         if let Some(name) = placeholder::padded_name(&entry.value) {
             let advice = format!("remove the space in the placeholder, or {name} is never read");
-            self.warn(
-                "",
-                format!(
-                    "the placeholder's default is in effect ({}): {advice}.",
-                    entry.origin
-                ),
-            );
+            let origin = &entry.origin;
+            let message = format!("the placeholder's default is in effect ({origin}): {advice}.");
+            self.warn("", message);
         }
-        let text = placeholder::resolve(&entry.value, self.binder.properties);
-        Ok(text
-            .map_err(|problem| self.error_at(entry, problem))?
-            .trim()
-            .to_owned())
+        let text = placeholder::resolve(&entry.value, self.reading.properties)
+            .map_err(|problem| self.error_at(entry, problem))?;
+        Ok(text.trim().to_owned())
     }
 
     /// Quotes the value as written, since a placeholder may stand for a secret.
     fn mismatch(&self, entry: &Entry, expected: &str) -> ConfigError {
         let written: String = entry.value.chars().take(80).collect();
-        self.error_at(
-            entry,
-            format!("expected {expected}, found `{}`", written.escape_debug()),
-        )
+        let problem = format!("expected {expected}, found `{}`", written.escape_debug());
+        self.error_at(entry, problem)
     }
 
     fn error_at(&self, entry: &Entry, problem: impl Into<String>) -> ConfigError {
-        ConfigError::new(
-            format!("{}: {}", entry.origin, key::join(&entry.path)),
-            problem,
-        )
+        let place = format!("{}: {}", entry.origin, key::join(&entry.path));
+        ConfigError::new(place, problem)
     }
 }

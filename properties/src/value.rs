@@ -15,6 +15,13 @@ pub trait Property: Sized {
     fn show(&self) -> String;
 }
 
+/// The trimmed, non-empty items of a comma-separated list.
+pub(crate) fn split_commas(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+}
+
 macro_rules! from_str_property {
     ($expected:literal: $($type:ty),+) => {$(
         impl Property for $type {
@@ -76,6 +83,7 @@ impl Property for bool {
     }
 }
 
+/// Each unit with its length in nanoseconds, longest first.
 const UNITS: [(&str, u128); 7] = [
     ("d", 86_400_000_000_000),
     ("h", 3_600_000_000_000),
@@ -120,14 +128,15 @@ fn simple_duration(text: &str) -> Option<Duration> {
     let (_, size) = UNITS
         .iter()
         .find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
-    let nanos = u128::from(number.replace('_', "").parse::<u64>().ok()?) * size;
+    let count: u64 = number.replace('_', "").parse().ok()?;
+    let nanos = u128::from(count) * size;
     Some(Duration::from_nanos(nanos.try_into().ok()?))
 }
 
 fn iso_duration(text: &str) -> Option<Duration> {
     let span: jiff::Span = text.parse().ok()?;
-    span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())
-        .ok()?
-        .try_into()
-        .ok()
+    let signed = span
+        .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+        .ok()?;
+    signed.try_into().ok()
 }

@@ -102,16 +102,12 @@ impl<'t> Reader<'t> {
                 } else {
                     text.replace(AT_SIGN, "@")
                 };
-                (
-                    Node::Scalar {
-                        text,
-                        line: self.line,
-                    },
-                    anchor,
-                )
+                let line = self.line;
+                (Node::Scalar { text, line }, anchor)
             }
             Event::SequenceStart(anchor, _) => {
-                let (mut items, line) = (Vec::new(), self.line);
+                let line = self.line;
+                let mut items = Vec::new();
                 while let Some(item) = self.node(depth + 1)? {
                     items.push(item);
                 }
@@ -132,7 +128,10 @@ impl<'t> Reader<'t> {
     }
 
     fn map(&mut self, depth: usize) -> Result<Node, ConfigError> {
-        let (mut pairs, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut pairs = Vec::new();
+        let mut seen = HashSet::new();
+        // The maps that `<<` merges in. The map's own keys win over theirs.
+        let mut merged = Vec::new();
         while let Some(key) = self.node(depth + 1)? {
             let key = self.key(&key)?;
             if key != "<<" && !seen.insert(key.clone()) {
@@ -214,18 +213,18 @@ impl<'t> Reader<'t> {
         path: &[Segment],
         text: &str,
         line: usize,
-        to: &mut Vec<Entry>,
+        entries: &mut Vec<Entry>,
     ) -> Result<(), ConfigError> {
         self.spend(text.len())?;
         let origin = Origin::File {
             name: Arc::clone(&self.name),
             line,
         };
-        to.push(Entry {
+        entries.push(Entry {
             path: path.to_vec(),
             value: text.to_owned(),
             origin,
-            source: 0,
+            document: 0,
             hidden: false,
         });
         Ok(())
