@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use gmap_properties::{ConfigError, Origin, Property, Section, Unread, same_name};
 
-use super::keys::{LEGACY, PolicyKind, Type, Value};
+use super::keys::{Key, LEGACY, LegacyKey, PolicyKind};
+use super::value::{Type, Value};
 
-/// A value, and where it stands.
+/// A value, and where it was written.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Written {
     pub(super) value: Value,
@@ -32,56 +33,19 @@ impl<'b> Entry<'b> {
         section: Section<'b>,
     ) -> Result<Self, ConfigError> {
         let mut values = Values::new();
-        let written = |value, origin| Written {
-            value,
-            origin,
-            block: section.path(),
-        };
         for key in kind.keys() {
-            let found = match key.kind {
-                Type::Classes | Type::JavaOnly(_) => section
-                    .find_list(key.name)?
-                    .map(|found| written(Value::Classes(found.value), found.origin)),
-                kind => section
-                    .find_with(key.name, |text| kind.parse(text))?
-                    .map(|f| written(f.value, f.origin)),
+            let Some(written) = read_key(&section, key.name, key)? else {
+                continue;
             };
-            match (found, key.kind) {
-                (Some(found), Type::JavaOnly(reason)) => {
-                    section.warn(
-                        key.name,
-                        format!("has no effect in Rust ({}): {reason}.", found.origin),
-                    );
-                }
-                (Some(found), _) => drop(values.insert(key.name, found)),
-                (None, _) => {}
+            if let Type::JavaOnly(reason) = key.value_type {
+                let message = format!("has no effect in Rust ({}): {reason}.", written.origin);
+                section.warn(key.name, message);
+            } else {
+                values.insert(key.name, written);
             }
         }
-        for (_, legacy, successors) in LEGACY.iter().filter(|(of, ..)| *of == kind) {
-            let Some(key) = successors.first().and_then(|name| kind.key(name)) else {
-                continue;
-            };
-            let Some(found) = section.find_with(legacy, |text| key.kind.parse(text))? else {
-                continue;
-            };
-            let mut effects = Vec::new();
-            for successor in *successors {
-                let kept = values
-                    .entry(successor)
-                    .or_insert_with(|| written(found.value.clone(), found.origin.clone()));
-                effects.push(format!("`{successor}: {}`", kept.value));
-            }
-            if key.name == "slidingWindowSize" {
-                let count_based =
-                    written(Value::Text("COUNT_BASED".to_owned()), found.origin.clone());
-                values.entry("slidingWindowType").or_insert(count_based);
-            }
-            let (origin, effects) = (found.origin, effects.join(" and "));
-            let advice = format!("In effect here, and the spelling that works in both: {effects}.");
-            section.warn(
-                legacy,
-                format!("a 1.x key ({origin}), which Resilience4j 2.x ignores. {advice}"),
-            );
+        for legacy in LEGACY.iter().filter(|legacy| legacy.kind == kind) {
+            read_legacy_key(&section, legacy, &mut values)?;
         }
         let base = section
             .find_with("baseConfig", String::parse)?
@@ -96,8 +60,8 @@ impl<'b> Entry<'b> {
         })
     }
 
-    /// Whether Spring would make anything of the block. It makes nothing of `my.name:` or of a key
-    /// that stands where a name belongs.
+    /// Whether Spring would create a config or instance from this block. It does not for a dotted
+    /// name such as `my.name:`, or for a key that stands where a name belongs.
     pub(super) fn declares(&self, kind: PolicyKind) -> bool {
         let is_own_key = |unread: &Unread| match unread.rest.as_slice() {
             [] => false,
@@ -113,4 +77,57 @@ impl<'b> Entry<'b> {
             || !self.values.is_empty()
             || self.unknown.iter().any(is_own_key)
     }
+}
+
+/// Reads what is written under `name` as a value of `key`.
+fn read_key(section: &Section<'_>, name: &str, key: &Key) -> Result<Option<Written>, ConfigError> {
+    let written = |value, origin| Written {
+        value,
+        origin,
+        block: section.path(),
+    };
+    if matches!(key.value_type, Type::Classes | Type::JavaOnly(_)) {
+        let found = section.find_list(name)?;
+        return Ok(found.map(|found| written(Value::Classes(found.value), found.origin)));
+    }
+    let found = section.find_with(name, |text| key.value_type.parse(text))?;
+    Ok(found.map(|found| written(found.value, found.origin)))
+}
+
+/// Lets a 1.x key fill in those of its successors that the block does not set, and warns of it.
+fn read_legacy_key(
+    section: &Section<'_>,
+    legacy: &LegacyKey,
+    values: &mut Values,
+) -> Result<(), ConfigError> {
+    let Some(key) = legacy
+        .successors
+        .first()
+        .and_then(|name| legacy.kind.key(name))
+    else {
+        return Ok(());
+    };
+    let Some(written) = read_key(section, legacy.name, key)? else {
+        return Ok(());
+    };
+    let mut effects = Vec::new();
+    for successor in legacy.successors {
+        let kept = values.entry(successor).or_insert_with(|| written.clone());
+        effects.push(format!("`{successor}: {}`", kept.value));
+    }
+    if key.name == "slidingWindowSize" {
+        let count_based = Written {
+            value: Value::Text("COUNT_BASED".to_owned()),
+            ..written.clone()
+        };
+        values.entry("slidingWindowType").or_insert(count_based);
+    }
+    let message = format!(
+        "a 1.x key ({}), which Resilience4j 2.x ignores. \
+         In effect here, and the spelling that works in both: {}.",
+        written.origin,
+        effects.join(" and ")
+    );
+    section.warn(legacy.name, message);
+    Ok(())
 }

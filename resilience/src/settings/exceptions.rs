@@ -179,7 +179,8 @@ impl Exceptions {
             for name in entry.list::<String>("", Vec::new())? {
                 let known = NAMED.map(|kind| kind.to_string()).join(", ");
                 let problem = format!(
-                    "expected {known}, http-4xx, http-5xx, http-STATUS, all, none or a built-in class"
+                    "expected {known}, http-4xx, http-5xx, http-STATUS, all, none \
+                     or a built-in class"
                 );
                 kinds.add(&built_in(&name).ok_or_else(|| entry.error("", problem))?);
             }
@@ -212,41 +213,45 @@ fn built_in(name: &str) -> Option<FailureSet> {
         .find(|(package, classes, _)| *package == outer && classes.split(' ').any(|c| c == simple));
     if let Some((_, _, names)) = listed {
         let mut kinds = FailureSet::none();
-        names
-            .iter()
-            .flat_map(|names| names.split(' '))
-            .filter_map(named)
-            .for_each(|set| kinds.add(&set));
+        for name in names.iter().flat_map(|names| names.split(' ')) {
+            if let Some(set) = named(name) {
+                kinds.add(&set);
+            }
+        }
         return Some(kinds);
     }
     let (_, status) = STATUS_CLASSES
         .iter()
         .find(|(nested, _)| *nested == simple)?;
-    let is_nested = !STATUS_CLASSES
+    // A status class is nested in a class that covers its status, never in another status class.
+    let outer_is_status = STATUS_CLASSES
         .iter()
         .any(|(nested, _)| outer.ends_with(nested));
-    (is_nested && built_in(outer)?.contains(Http(*status)))
-        .then(|| FailureSet::from_iter([Http(*status)]))
+    if outer_is_status || !built_in(outer)?.contains(Http(*status)) {
+        return None;
+    }
+    Some(FailureSet::from_iter([Http(*status)]))
 }
 
+/// The kinds that a name such as `connect`, `http-503` or `all` stands for.
 fn named(name: &str) -> Option<FailureSet> {
-    let statuses = match name.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
-        "all" => return Some(FailureSet::all()),
-        "none" => return Some(FailureSet::none()),
-        "http4xx" => 400..=499,
-        "http5xx" => 500..=599,
-        other => match other
-            .strip_prefix("http")
-            .and_then(|status| status.parse().ok())
-        {
-            Some(status @ 400..=599) => status..=status,
-            _ => {
-                return NAMED
-                    .into_iter()
-                    .find(|kind| same_name(&kind.to_string(), name))
-                    .map(|k| [k].into_iter().collect());
-            }
-        },
-    };
-    Some(statuses.map(Http).collect())
+    let relaxed = name.to_ascii_lowercase().replace(['-', '_'], "");
+    let status = relaxed
+        .strip_prefix("http")
+        .and_then(|digits| digits.parse().ok());
+    if let Some(status @ 400..=599) = status {
+        return Some(FailureSet::from_iter([Http(status)]));
+    }
+    match relaxed.as_str() {
+        "all" => Some(FailureSet::all()),
+        "none" => Some(FailureSet::none()),
+        "http4xx" => Some((400..=499).map(Http).collect()),
+        "http5xx" => Some((500..=599).map(Http).collect()),
+        _ => {
+            let kind = NAMED
+                .into_iter()
+                .find(|kind| same_name(&kind.to_string(), name))?;
+            Some(FailureSet::from_iter([kind]))
+        }
+    }
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::entry::Values;
 use super::exceptions::Exceptions;
-use super::keys::{Key, PolicyKind, Value};
-use super::merge::wait_keys;
+use super::keys::{Key, PolicyKind};
+use super::merge::{exponential_cap_key, wait_key};
+use super::value::Value;
 use crate::{
     Backoff, BulkheadConfig, CircuitBreakerConfig, CircuitState, FailureSet, Growth,
     RateLimiterConfig, RetryBudget, RetryConfig, SlidingWindowType, TimeLimiterConfig,
@@ -26,6 +27,7 @@ pub struct Monitoring {
     pub health_may_fail: bool,
 }
 
+/// One policy's values for one name. A key that is not in `values` has its default.
 #[derive(Clone, Copy)]
 pub(crate) struct Instance<'s> {
     pub(super) kind: PolicyKind,
@@ -88,29 +90,31 @@ impl Instance<'_> {
             .iter()
             .flat_map(|key| self.value(key).classes())
             .collect();
+        if classes.is_empty() {
+            return None;
+        }
         let mut kinds = FailureSet::none();
-        classes
-            .iter()
-            .filter_map(|class| self.exceptions.kinds(class))
-            .for_each(|set| kinds.add(&set));
-        (!classes.is_empty()).then_some(kinds)
+        for class in &classes {
+            if let Some(set) = self.exceptions.kinds(class) {
+                kinds.add(&set);
+            }
+        }
+        Some(kinds)
     }
 
     fn backoff(&self) -> Backoff {
-        let (wait, exponential_cap) = wait_keys(self.kind);
-        let cap = [exponential_cap, "linearMaxWaitDuration"]
+        let cap = [exponential_cap_key(self.kind), "linearMaxWaitDuration"]
             .into_iter()
             .find(|key| self.is_set(key));
-        let growth = match (
-            self.flag("enableExponentialBackoff"),
-            self.flag("enableLinearBackoff"),
-        ) {
-            (true, _) => Growth::Exponential(self.number("exponentialBackoffMultiplier")),
-            (_, true) => Growth::Linear,
-            _ => Growth::Fixed,
+        let growth = if self.flag("enableExponentialBackoff") {
+            Growth::Exponential(self.number("exponentialBackoffMultiplier"))
+        } else if self.flag("enableLinearBackoff") {
+            Growth::Linear
+        } else {
+            Growth::Fixed
         };
         Backoff {
-            wait: self.time(wait),
+            wait: self.time(wait_key(self.kind)),
             growth,
             jitter: self
                 .flag("enableRandomizedWait")
@@ -214,17 +218,6 @@ impl Instance<'_> {
             },
             health_indicator: self.flag("registerHealthIndicator"),
             health_may_fail: self.flag("allowHealthIndicatorToFail"),
-        }
-    }
-}
-
-impl Value {
-    /// The names in a list of classes or in a predicate.
-    pub(super) fn classes(&self) -> Vec<String> {
-        match self {
-            Self::Classes(classes) => classes.clone(),
-            Self::Text(class) => vec![class.clone()],
-            _ => Vec::new(),
         }
     }
 }

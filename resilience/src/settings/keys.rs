@@ -3,8 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use gmap_properties::{MAX_DURATION, Property, same_name};
-
+use super::value::{Type, Value};
 use crate::bulkhead::MAX_CONCURRENT_CALLS;
 use crate::circuit_breaker::MAX_WINDOW;
 
@@ -88,104 +87,10 @@ impl PolicyKind {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub(super) enum Value {
-    Unset,
-    Whole(u32),
-    Number(f64),
-    Time(Duration),
-    Flag(bool),
-    Text(String),
-    Classes(Vec<String>),
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unset => f.write_str("none"),
-            Self::Whole(number) => number.fmt(f),
-            Self::Number(number) => number.fmt(f),
-            Self::Time(duration) => f.write_str(&duration.show()),
-            Self::Flag(flag) => flag.fmt(f),
-            Self::Text(text) => f.write_str(text),
-            Self::Classes(classes) => write!(f, "[{}]", classes.join(", ")),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Type {
-    Whole(u32, u32),
-    Percent(f64, f64),
-    Multiplier,
-    Factor,
-    /// With its least value.
-    Time(Duration),
-    Flag,
-    Choice(&'static [&'static str]),
-    Classes,
-    /// One class name that `gmap.exceptions` can map to failure kinds.
-    Predicate,
-    /// Valid in Spring but without effect here, for this reason.
-    JavaOnly(&'static str),
-}
-
-impl Type {
-    pub(super) fn parse(self, text: &str) -> Result<Value, String> {
-        let number = |holds: &dyn Fn(f64) -> bool| {
-            f64::parse(text)
-                .ok()
-                .filter(|n| holds(*n))
-                .map(Value::Number)
-        };
-        let (value, expected) = match self {
-            Self::Whole(least, most) => (
-                u32::parse(text)
-                    .ok()
-                    .filter(|n| (least..=most).contains(n))
-                    .map(Value::Whole),
-                format!("a whole number from {least} to {most}"),
-            ),
-            Self::Percent(least, most) => (
-                number(&|n| (least..=most).contains(&n)),
-                format!("a number from {least} to {most}"),
-            ),
-            Self::Multiplier => (number(&|n| n > 0.0), "a number above 0".to_owned()),
-            Self::Factor => (
-                number(&|n| (0.0..1.0).contains(&n)),
-                "a number from 0 to below 1".to_owned(),
-            ),
-            Self::Time(least) => (
-                Duration::parse(text)
-                    .ok()
-                    .filter(|duration| *duration >= least)
-                    .map(Value::Time),
-                format!(
-                    "a duration from {} to {}, such as 10s, 10000 or PT10S",
-                    least.show(),
-                    MAX_DURATION.show()
-                ),
-            ),
-            Self::Flag => return bool::parse(text).map(Value::Flag),
-            Self::Choice(names) => (
-                names
-                    .iter()
-                    .find(|name| same_name(name, text))
-                    .map(|name| Value::Text((*name).to_owned())),
-                format!("one of {}", names.join(", ")),
-            ),
-            Self::Classes | Self::Predicate | Self::JavaOnly(_) => {
-                return Ok(Value::Text(text.to_owned()));
-            }
-        };
-        value.ok_or(expected)
-    }
-}
-
 #[derive(Debug)]
 pub(super) struct Key {
     pub(super) name: &'static str,
-    pub(super) kind: Type,
+    pub(super) value_type: Type,
     /// As it would be written; empty for none.
     default: &'static str,
 }
@@ -194,19 +99,19 @@ impl Key {
     pub(super) fn default(&self) -> Value {
         let processors =
             || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
-        match (self.kind, self.default) {
+        match (self.value_type, self.default) {
             (Type::Classes, _) => Value::Classes(Vec::new()),
             (_, "") => Value::Unset,
             (_, PROCESSORS) => Value::Whole(processors()),
-            (kind, text) => kind.parse(text).unwrap_or(Value::Unset),
+            (value_type, text) => value_type.parse(text).unwrap_or(Value::Unset),
         }
     }
 }
 
-const fn key(name: &'static str, kind: Type, default: &'static str) -> Key {
+const fn key(name: &'static str, value_type: Type, default: &'static str) -> Key {
     Key {
         name,
-        kind,
+        value_type,
         default,
     }
 }
@@ -364,19 +269,30 @@ const THREAD_POOL_BULKHEAD: &[Key] = &[
     STACK_TRACE,
 ];
 
-/// Keys of Resilience4j 1.7.1, and the keys that each one sets.
-pub(super) const LEGACY: &[(PolicyKind, &str, &[&str])] = &[
-    (PolicyKind::Retry, "maxRetryAttempts", &["maxAttempts"]),
-    (
-        PolicyKind::CircuitBreaker,
-        "ringBufferSizeInHalfOpenState",
-        &["permittedNumberOfCallsInHalfOpenState"],
-    ),
-    (
-        PolicyKind::CircuitBreaker,
-        "ringBufferSizeInClosedState",
-        &["slidingWindowSize", "minimumNumberOfCalls"],
-    ),
+/// A key of Resilience4j 1.7.1 that 2.x ignores.
+pub(super) struct LegacyKey {
+    pub(super) kind: PolicyKind,
+    pub(super) name: &'static str,
+    /// The keys that it sets.
+    pub(super) successors: &'static [&'static str],
+}
+
+pub(super) const LEGACY: &[LegacyKey] = &[
+    LegacyKey {
+        kind: PolicyKind::Retry,
+        name: "maxRetryAttempts",
+        successors: &["maxAttempts"],
+    },
+    LegacyKey {
+        kind: PolicyKind::CircuitBreaker,
+        name: "ringBufferSizeInHalfOpenState",
+        successors: &["permittedNumberOfCallsInHalfOpenState"],
+    },
+    LegacyKey {
+        kind: PolicyKind::CircuitBreaker,
+        name: "ringBufferSizeInClosedState",
+        successors: &["slidingWindowSize", "minimumNumberOfCalls"],
+    },
 ];
 
 /// Keys that were gone before 1.7.1, and their successors.

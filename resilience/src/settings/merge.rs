@@ -6,7 +6,8 @@ use std::time::Duration;
 use gmap_properties::ConfigError;
 
 use super::entry::{Entry, Values, Written};
-use super::keys::{PolicyKind, Value};
+use super::keys::PolicyKind;
+use super::value::Value;
 
 const MAX_BASE_CHAIN: usize = 32;
 
@@ -23,19 +24,29 @@ pub(super) struct Merged {
     /// The values in effect. Any other key has its default.
     pub(super) values: Values,
     /// Wait keys that a retry hands to a child that sets its own wait, in effect here or not.
-    heirlooms: Values,
-    /// Keys without effect on this block, and why.
-    pub(super) dropped: Vec<(&'static str, Written, String)>,
+    inheritable_waits: Values,
+    pub(super) dropped: Vec<Dropped>,
 }
 
-/// The names of a policy's wait and of its exponential cap.
-pub(super) fn wait_keys(kind: PolicyKind) -> (&'static str, &'static str) {
+/// A key without effect on a block.
+#[derive(Debug, Clone)]
+pub(super) struct Dropped {
+    pub(super) key: &'static str,
+    pub(super) written: Written,
+    pub(super) reason: String,
+}
+
+pub(super) fn wait_key(kind: PolicyKind) -> &'static str {
     match kind {
-        PolicyKind::CircuitBreaker => (
-            "waitDurationInOpenState",
-            "exponentialMaxWaitDurationInOpenState",
-        ),
-        _ => ("waitDuration", "exponentialMaxWaitDuration"),
+        PolicyKind::CircuitBreaker => "waitDurationInOpenState",
+        _ => "waitDuration",
+    }
+}
+
+pub(super) fn exponential_cap_key(kind: PolicyKind) -> &'static str {
+    match kind {
+        PolicyKind::CircuitBreaker => "exponentialMaxWaitDurationInOpenState",
+        _ => "exponentialMaxWaitDuration",
     }
 }
 
@@ -72,7 +83,9 @@ impl Merger<'_, '_> {
         };
         merged.dropped.clear();
 
-        let (wait, cap) = wait_keys(self.kind);
+        let wait = wait_key(self.kind);
+        let cap = exponential_cap_key(self.kind);
+        // These keys are not inherited one by one: a block that sets the wait replaces them all.
         let group = [
             wait,
             cap,
@@ -89,6 +102,7 @@ impl Merger<'_, '_> {
             .into_iter()
             .partition(|(key, _)| group.contains(key));
         if self.kind == PolicyKind::CircuitBreaker {
+            // A list of exceptions replaces the inherited predicate too.
             for (list, predicate) in [
                 ("recordExceptions", "recordFailurePredicate"),
                 ("ignoreExceptions", "ignoreExceptionPredicate"),
@@ -100,25 +114,25 @@ impl Merger<'_, '_> {
         }
         merged.values.extend(others);
 
-        let mut offered = merged.heirlooms.clone();
+        let mut offered = merged.inheritable_waits.clone();
         offered.extend(waits.clone());
         if self.kind == PolicyKind::Retry {
-            merged.heirlooms = offered
-                .clone()
-                .into_iter()
-                .filter(|(key, _)| ![wait, FACTOR].contains(key))
-                .collect();
+            merged.inheritable_waits = offered.clone();
+            merged.inheritable_waits.remove(wait);
+            merged.inheritable_waits.remove(FACTOR);
         }
         if waits.contains_key(wait) {
             merged.values.retain(|key, _| !group.contains(key));
             self.apply_waits(entry, offered, &mut merged)?;
         } else {
-            let reason = format!("it counts only in a block that itself sets `{wait}`");
-            merged.dropped.extend(
-                waits
-                    .into_iter()
-                    .map(|(key, written)| (key, written, reason.clone())),
-            );
+            for (key, written) in waits {
+                let reason = format!("it counts only in a block that itself sets `{wait}`");
+                merged.dropped.push(Dropped {
+                    key,
+                    written,
+                    reason,
+                });
+            }
         }
         Ok(merged)
     }
@@ -155,16 +169,18 @@ impl Merger<'_, '_> {
         waits: Values,
         merged: &mut Merged,
     ) -> Result<(), ConfigError> {
-        let (wait, cap) = wait_keys(self.kind);
+        let wait = wait_key(self.kind);
+        let cap = exponential_cap_key(self.kind);
         let is_on = |flag| {
             waits
                 .get(flag)
                 .is_some_and(|written| written.value == Value::Flag(true))
         };
-        let (exponential, randomized, linear) =
-            (is_on(EXPONENTIAL), is_on(RANDOMIZED), is_on(LINEAR));
-        let (has_multiplier, has_factor) =
-            (waits.contains_key(MULTIPLIER), waits.contains_key(FACTOR));
+        let exponential = is_on(EXPONENTIAL);
+        let randomized = is_on(RANDOMIZED);
+        let linear = is_on(LINEAR);
+        let has_multiplier = waits.contains_key(MULTIPLIER);
+        let has_factor = waits.contains_key(FACTOR);
 
         if exponential && (linear || (randomized && self.kind == PolicyKind::CircuitBreaker)) {
             let other = if linear { LINEAR } else { RANDOMIZED };
@@ -173,11 +189,13 @@ impl Merger<'_, '_> {
                 format!("cannot be true together with `{EXPONENTIAL}`"),
             ));
         }
-        let too_short = |written: &Written| matches!(written.value, Value::Time(time) if time < Duration::from_millis(1));
-        if (exponential || randomized) && waits.get(wait).is_some_and(too_short) {
-            return Err(entry
-                .section
-                .error(wait, "expected at least 1ms, since backoff or jitter is on"));
+        if (exponential || randomized)
+            && let Some(written) = waits.get(wait)
+            && let Value::Time(time) = written.value
+            && time < Duration::from_millis(1)
+        {
+            let problem = "expected at least 1ms, since backoff or jitter is on";
+            return Err(entry.section.error(wait, problem));
         }
         for (key, written) in waits {
             let needs = match key {
@@ -194,11 +212,15 @@ impl Merger<'_, '_> {
                 }
                 _ => None,
             };
-            match needs {
-                Some(needs) => merged
-                    .dropped
-                    .push((key, written, format!("it needs {needs}"))),
-                None => drop(merged.values.insert(key, written)),
+            if let Some(needs) = needs {
+                let reason = format!("it needs {needs}");
+                merged.dropped.push(Dropped {
+                    key,
+                    written,
+                    reason,
+                });
+            } else {
+                merged.values.insert(key, written);
             }
         }
         Ok(())
@@ -206,10 +228,8 @@ impl Merger<'_, '_> {
 
     /// A breaker takes these from `configs.default` even when it inherits nothing else from there.
     fn with_default_monitoring(&self, mut merged: Merged) -> Merged {
-        if let Some(default) = self
-            .configs
-            .get("default")
-            .filter(|_| self.kind == PolicyKind::CircuitBreaker)
+        if self.kind == PolicyKind::CircuitBreaker
+            && let Some(default) = self.configs.get("default")
         {
             for key in [
                 "registerHealthIndicator",

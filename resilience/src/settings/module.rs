@@ -1,12 +1,10 @@
-//! One section under `resilience4j`: its configs and instances, read, merged and checked.
+//! One section under `resilience4j`: its configs and instances, read and merged.
 
 use std::collections::BTreeMap;
 
 use gmap_properties::{ConfigError, Section};
 
-use super::advice::Adviser;
 use super::entry::{Entry, Values};
-use super::exceptions::Exceptions;
 use super::keys::PolicyKind;
 use super::merge::{Merged, Merger};
 
@@ -21,18 +19,21 @@ pub(super) struct Module {
     pub(super) metrics_enabled: bool,
 }
 
-impl Module {
-    pub(super) fn read(
-        kind: PolicyKind,
-        section: &Section<'_>,
-        exceptions: &Exceptions,
-    ) -> Result<Self, ConfigError> {
-        let configs = entries(kind, section, "configs")?;
-        let mut instances = Vec::new();
-        if let Some(alias) = kind.instances_alias() {
-            instances = entries(kind, section, alias)?;
-        }
-        for entry in entries(kind, section, "instances")? {
+/// A section's blocks as they are written, before inheritance.
+pub(super) struct Entries<'b> {
+    pub(super) configs: Vec<Entry<'b>>,
+    pub(super) instances: Vec<Entry<'b>>,
+}
+
+impl<'b> Entries<'b> {
+    pub(super) fn read(kind: PolicyKind, section: &Section<'b>) -> Result<Self, ConfigError> {
+        let configs = entries_under(kind, section, "configs")?;
+        let mut instances = match kind.instances_alias() {
+            Some(alias) => entries_under(kind, section, alias)?,
+            None => Vec::new(),
+        };
+        // A name may stand under both spellings. Then the keys under `instances` win.
+        for entry in entries_under(kind, section, "instances")? {
             match instances
                 .iter_mut()
                 .find(|earlier| earlier.name == entry.name)
@@ -45,19 +46,29 @@ impl Module {
                 None => instances.push(entry),
             }
         }
+        Ok(Self { configs, instances })
+    }
+}
 
+impl Module {
+    pub(super) fn read(
+        kind: PolicyKind,
+        section: &Section<'_>,
+        entries: &Entries<'_>,
+    ) -> Result<Self, ConfigError> {
+        let Entries { configs, instances } = entries;
         let declared = configs.iter().filter(|entry| entry.declares(kind));
         let merger = Merger {
             kind,
             configs: declared.map(|entry| (entry.name.as_str(), entry)).collect(),
         };
-        let int = i64::from(i32::MIN)..=i64::from(i32::MAX);
+        let java_int = i64::from(i32::MIN)..=i64::from(i32::MAX);
         let mut module = Self {
             configs: BTreeMap::new(),
             instances: BTreeMap::new(),
             order: kind
                 .aspect_order()
-                .map(|(key, default)| section.within(key, default, int))
+                .map(|(key, default)| section.within(key, default, java_int))
                 .transpose()?,
             tags: Vec::new(),
             metrics_enabled: section.get("metrics.enabled", true)?,
@@ -74,18 +85,6 @@ impl Module {
         }
         for (name, tag) in section.section("tags").leaves() {
             module.tags.push((name, tag.get("", String::new())?));
-        }
-
-        let adviser = Adviser {
-            kind,
-            module: &module,
-            exceptions,
-        };
-        for entry in &configs {
-            adviser.review(entry, module.configs.get(&entry.name), false)?;
-        }
-        for entry in &instances {
-            adviser.review(entry, module.instances.get(&entry.name), true)?;
         }
         Ok(module)
     }
@@ -105,7 +104,7 @@ impl Module {
     }
 }
 
-fn entries<'b>(
+fn entries_under<'b>(
     kind: PolicyKind,
     section: &Section<'b>,
     key: &str,

@@ -1,14 +1,14 @@
 //! What a file really sets, for people and for programs.
 
-use std::collections::BTreeSet;
 use std::fmt::{self, Write};
 
 use gmap_properties::{Origin, Property};
 use serde_json::{Map, Value as Json, json};
 
-use super::Settings;
+use super::effective::Settings;
 use super::instance::Instance;
-use super::keys::{Key, PolicyKind, Type, Value};
+use super::keys::{Key, PolicyKind};
+use super::value::{Type, Value};
 use crate::FailureKind::{self, *};
 use crate::circuit_breaker::Verdict;
 
@@ -29,10 +29,11 @@ impl Settings {
         text
     }
 
-    /// The same as JSON: `{"circuitbreaker":{NAME:{KEY:VALUE}},…,"sources","order","pipelines","warnings"}`,
-    /// with durations in milliseconds.
+    /// The same as JSON, with durations in milliseconds:
+    /// `{"circuitbreaker":{NAME:{KEY:VALUE}},…,"sources","order","pipelines","warnings"}`.
     pub fn report_json(&self) -> String {
-        let (mut report, mut sources) = (Map::new(), json!({}));
+        let mut report = Map::new();
+        let mut sources = json!({});
         for kind in PolicyKind::ALL {
             report.insert(kind.to_string(), json!({}));
         }
@@ -43,17 +44,12 @@ impl Settings {
                 sources[kind.section()][name][key.name] = source(instance, name, key).into();
             }
         }
-        let pipelines = self.names().into_iter().map(|name| {
-            let row = |t: Treatment| (t.failure, json!({ "retried": t.retried, "counted": t.counted }));
-            let failures: Map<_, _> = self.treatments(name).into_iter().map(row).collect();
-            let worst_case = self.worst_case(name).map(|time| to_json(Value::Time(time)));
-            (
-                name.to_owned(),
-                json!({ "nesting": self.nesting(name), "worstCase": worst_case, "failures": failures }),
-            )
-        });
+        let pipelines = self
+            .names()
+            .into_iter()
+            .map(|name| (name.to_owned(), self.pipeline_json(name)));
         let warnings = self
-            .warnings
+            .warnings()
             .iter()
             .map(|warning| json!({ "key": warning.key, "message": warning.message }));
         report.insert("sources".to_owned(), sources);
@@ -66,6 +62,16 @@ impl Settings {
         format!("{:#}", Json::Object(report))
     }
 
+    fn pipeline_json(&self, name: &str) -> Json {
+        let mut failures = Map::new();
+        for row in self.treatments(name) {
+            let treatment = json!({ "retried": row.retried, "counted": row.counted });
+            failures.insert(row.failure, treatment);
+        }
+        let worst_case = self.worst_case(name).map(|time| to_json(Value::Time(time)));
+        json!({ "nesting": self.nesting(name), "worstCase": worst_case, "failures": failures })
+    }
+
     fn write_report(&self, out: &mut String) -> fmt::Result {
         let order: Vec<_> = self.order().map(PolicyKind::section).collect();
         writeln!(out, "Nesting, outermost first: {}", order.join(" > "))?;
@@ -76,65 +82,43 @@ impl Settings {
             )?;
         }
         for name in self.names() {
-            writeln!(out, "\n{name}: {}", self.nesting(name))?;
-            for (kind, _) in self.declared().filter(|(_, declared)| *declared == name) {
-                writeln!(out, "  {kind}")?;
-                let instance = self.instance(kind, name);
-                for key in shown_keys(kind) {
-                    let (value, source) = (
-                        instance.value(key.name).to_string(),
-                        source(instance, name, key),
-                    );
-                    writeln!(out, "    {:<45} {value:<12} {source}", key.name)?;
-                }
-            }
-            let treatments = self.treatments(name);
-            if !treatments.is_empty() {
-                writeln!(
-                    out,
-                    "  {:<18} {:<8} the breaker counts it as",
-                    "failure", "retried"
-                )?;
-            }
-            for Treatment {
-                failure,
-                retried,
-                counted,
-            } in treatments
-            {
-                let retried = retried.map_or("-", |retried| if retried { "yes" } else { "no" });
-                writeln!(
-                    out,
-                    "    {failure:<16} {retried:<8} {}",
-                    counted.unwrap_or("-")
-                )?;
-            }
-            match self.worst_case(name) {
-                Some(time) => writeln!(out, "  One call takes at most {}.", time.show())?,
-                None => writeln!(
-                    out,
-                    "  One call has no time limit: there is no time limiter of this name."
-                )?,
+            self.write_pipeline(out, name)?;
+        }
+        writeln!(out, "\nWarnings: {}", self.warnings().len())?;
+        for warning in self.warnings() {
+            writeln!(out, "  {}\n    {}", warning.key, warning.message)?;
+        }
+        Ok(())
+    }
+
+    fn write_pipeline(&self, out: &mut String, name: &str) -> fmt::Result {
+        writeln!(out, "\n{name}: {}", self.nesting(name))?;
+        for (kind, _) in self.declared().filter(|(_, declared)| *declared == name) {
+            writeln!(out, "  {kind}")?;
+            let instance = self.instance(kind, name);
+            for key in shown_keys(kind) {
+                let value = instance.value(key.name).to_string();
+                let source = source(instance, name, key);
+                writeln!(out, "    {:<45} {value:<12} {source}", key.name)?;
             }
         }
-        writeln!(out, "\nWarnings: {}", self.warnings.len())?;
-        self.warnings
-            .iter()
-            .try_for_each(|warning| writeln!(out, "  {}\n    {}", warning.key, warning.message))
+        write_treatments(out, &self.treatments(name))?;
+        match self.worst_case(name) {
+            Some(time) => writeln!(out, "  One call takes at most {}.", time.show()),
+            None => writeln!(
+                out,
+                "  One call has no time limit: there is no time limiter of this name."
+            ),
+        }
     }
 
-    fn names(&self) -> BTreeSet<&str> {
-        self.declared().map(|(_, name)| name).collect()
-    }
-
+    /// Such as `retry(circuitbreaker(call))`.
     fn nesting(&self, name: &str) -> String {
-        let members = self.members(name).unwrap_or_default();
-        members
-            .iter()
-            .rev()
-            .fold("call".to_owned(), |inner, (kind, _)| {
-                format!("{kind}({inner})")
-            })
+        let mut nesting = "call".to_owned();
+        for (kind, _) in self.members(name).unwrap_or_default().iter().rev() {
+            nesting = format!("{kind}({nesting})");
+        }
+        nesting
     }
 
     fn treatments(&self, name: &str) -> Vec<Treatment> {
@@ -169,20 +153,42 @@ impl Settings {
             };
             let rule = (usual.retried, usual.counted);
             rows.push(usual);
-            rows.extend(
-                (hundred..hundred + 99)
-                    .map(|status| treat(Http(status)))
-                    .filter(|t| (t.retried, t.counted) != rule),
-            );
+            for status in hundred..hundred + 99 {
+                let row = treat(Http(status));
+                if (row.retried, row.counted) != rule {
+                    rows.push(row);
+                }
+            }
         }
         rows.extend([Other, BulkheadFull, RateLimited, CircuitOpen].map(treat));
         rows
     }
 }
 
+fn write_treatments(out: &mut String, rows: &[Treatment]) -> fmt::Result {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(
+        out,
+        "  {:<18} {:<8} the breaker counts it as",
+        "failure", "retried"
+    )?;
+    for row in rows {
+        let retried = match row.retried {
+            Some(true) => "yes",
+            Some(false) => "no",
+            None => "-",
+        };
+        let counted = row.counted.unwrap_or("-");
+        writeln!(out, "    {:<16} {retried:<8} {counted}", row.failure)?;
+    }
+    Ok(())
+}
+
 fn shown_keys(kind: PolicyKind) -> impl Iterator<Item = &'static Key> {
     kind.keys()
-        .filter(|key| !matches!(key.kind, Type::JavaOnly(_)))
+        .filter(|key| !matches!(key.value_type, Type::JavaOnly(_)))
 }
 
 fn source(instance: Instance<'_>, name: &str, key: &Key) -> String {
@@ -193,10 +199,8 @@ fn source(instance: Instance<'_>, name: &str, key: &Key) -> String {
         Origin::File { .. } => format!("file {}", written.origin),
         Origin::Environment { .. } => written.origin.to_string(),
     };
-    match written
-        .block
-        .strip_prefix(&format!("resilience4j.{}.configs.", instance.kind))
-    {
+    let configs = format!("resilience4j.{}.configs.", instance.kind);
+    match written.block.strip_prefix(&configs) {
         Some(config) if config == name => format!("config of the same name, {origin}"),
         Some(config) => format!("base config {config}, {origin}"),
         None => origin,
