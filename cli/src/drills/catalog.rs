@@ -36,12 +36,8 @@ impl Drill {
                 Self::ALL.map(Self::name).join(", ")
             )
         };
-        Ok(vec![
-            Self::ALL
-                .into_iter()
-                .find(|drill| drill.name() == name)
-                .with_context(unknown)?,
-        ])
+        let drill = Self::ALL.into_iter().find(|drill| drill.name() == name);
+        Ok(vec![drill.with_context(unknown)?])
     }
 
     pub(super) fn name(self) -> &'static str {

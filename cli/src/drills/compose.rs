@@ -9,10 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::target::{Api, persist};
+use super::api::{Api, retry_for};
 use crate::services::checkout;
 use crate::stack::{Action, Launch, POSTGRES};
 
@@ -24,7 +24,7 @@ pub(super) struct Compose {
     /// The program, and the arguments that select the project.
     command: Vec<OsString>,
     ports: Vec<(&'static str, u16)>,
-    /// Looked up before the drill, since Compose takes a second or more, by which an outage would be late.
+    /// Looked up before the drill. Asking Compose takes a second, which would delay the outage.
     container_ids: HashMap<&'static str, String>,
 }
 
@@ -37,30 +37,11 @@ impl Compose {
             .context("--compose needs a running Docker engine")?;
         let has_plugin = docker(&["compose", "version"]).await.is_ok();
 
-        let mut file = json!({ "services": {} });
-        for Launch {
-            name, variables, ..
-        } in launches
-        {
-            let volume = format!(
-                "{}:/drill.yml:ro",
-                directory.join(format!("{name}.yml")).display()
-            );
-            let mut environment = json!({
-                "SPRING_CONFIG_LOCATION": "/drill.yml",
-                "SPRING_PROFILES_ACTIVE": "",
-                "GMAP_ADMIN_TOKEN": token,
-                "OTEL_SDK_DISABLED": "true",
-            });
-            // To Compose, a dollar begins a variable of its own.
-            variables
-                .iter()
-                .for_each(|(name, value)| environment[name] = value.replace('$', "$$").into());
-            file["services"][container(name)] =
-                json!({ "volumes": [volume], "environment": environment });
-        }
         let overrides = directory.join("compose.json");
-        std::fs::write(&overrides, file.to_string())?;
+        std::fs::write(
+            &overrides,
+            compose_overrides(directory, launches, token).to_string(),
+        )?;
         let project = format!("gmap-drill-{}", &uuid::Uuid::new_v4().to_string()[..8]);
         let mut command: Vec<OsString> = if has_plugin {
             vec!["docker".into(), "compose".into()]
@@ -87,7 +68,7 @@ impl Compose {
     }
 
     pub(super) async fn start(&mut self, api: &Api) -> Result<()> {
-        // One by one, since Compose without buildx would compile the shared stage for every image at once.
+        // One by one, or Compose without buildx compiles the shared stage for all images at once.
         for (name, _) in &self.ports {
             self.run(&["build", &container(name)]).await?;
         }
@@ -121,7 +102,7 @@ impl Compose {
         match action {
             Action::Start if part == POSTGRES => {
                 let is_ready = ["exec", "-T", POSTGRES, "pg_isready", "--host=127.0.0.1"];
-                persist(READY_TIMEOUT, async || self.run(&is_ready).await.map(drop)).await
+                retry_for(READY_TIMEOUT, async || self.run(&is_ready).await.map(drop)).await
             }
             Action::Start => wait_until_ready(api, part).await,
             _ => Ok(()),
@@ -143,13 +124,33 @@ impl Compose {
         let (program, selection) = self.command.split_first().context("no command")?;
         let mut command = Command::new(program);
         command.args(selection);
-        command.envs(
-            self.ports
-                .iter()
-                .map(|(name, port)| (format!("{}_PORT", name.to_uppercase()), port.to_string())),
-        );
+        for (name, port) in &self.ports {
+            command.env(format!("{}_PORT", name.to_uppercase()), port.to_string());
+        }
         output_of(command, arguments).await
     }
+}
+
+/// A Compose file that gives each service the drill's configuration and variables.
+fn compose_overrides(directory: &Path, launches: &[Launch], token: &str) -> Value {
+    let mut file = json!({ "services": {} });
+    for launch in launches {
+        let config = directory.join(format!("{}.yml", launch.name));
+        let volume = format!("{}:/drill.yml:ro", config.display());
+        let mut environment = json!({
+            "SPRING_CONFIG_LOCATION": "/drill.yml",
+            "SPRING_PROFILES_ACTIVE": "",
+            "GMAP_ADMIN_TOKEN": token,
+            "OTEL_SDK_DISABLED": "true",
+        });
+        for (name, value) in &launch.variables {
+            // Compose would take a single dollar for the start of a variable.
+            environment[name] = value.replace('$', "$$").into();
+        }
+        file["services"][container(launch.name)] =
+            json!({ "volumes": [volume], "environment": environment });
+    }
+    file
 }
 
 async fn docker(arguments: &[&str]) -> Result<String> {
@@ -178,7 +179,7 @@ async fn output_of(mut command: Command, arguments: &[&str]) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// Kills a command that is given up, with its plugin, which would go on to start containers.
+/// Kills an abandoned command and its Compose plugin, which would go on starting containers.
 struct ProcessGroup(Option<u32>);
 
 impl Drop for ProcessGroup {
@@ -198,7 +199,7 @@ fn container(part: &str) -> String {
 }
 
 async fn wait_until_ready(api: &Api, service: &str) -> Result<()> {
-    let ready = persist(READY_TIMEOUT, async || {
+    let ready = retry_for(READY_TIMEOUT, async || {
         api.get(service, "/actuator/health/readiness").await
     })
     .await;

@@ -1,4 +1,4 @@
-//! The numbers that a record comes to.
+//! The statistics of a drill's record.
 
 use std::collections::BTreeMap;
 
@@ -42,6 +42,12 @@ pub(super) struct Second {
     pub(super) breaker: Option<String>,
 }
 
+/// One figure, as it is shown to people.
+pub(super) struct Row {
+    pub(super) name: String,
+    pub(super) value: String,
+}
+
 impl Figures {
     pub(super) fn of(record: &Record) -> Self {
         let phases = PHASES
@@ -59,58 +65,52 @@ impl Figures {
         let opening = record
             .breaker
             .iter()
-            .find(|(at, state)| *at >= broke && state == "OPEN");
+            .find(|change| change.at >= broke && change.state == "OPEN");
         let bids = record
             .samples
             .iter()
             .filter(|sample| sample.is_bid() && sample.phase == BROKEN)
             .count();
+        let calls = record.calls_until(restored) - record.calls_until(broke);
         Self {
             success_share: share(record.of(Kind::Bid), Answer::is_success),
             phases: phases.collect(),
-            seconds_until_open: opening.map(|(at, _)| at - broke),
+            seconds_until_open: opening.map(|change| change.at - broke),
             seconds_to_recover: seconds_until_all(record, |answer| answer == Answer::Live),
-            calls_per_bid: (record.calls_until(restored) - record.calls_until(broke)) as f64
-                / bids.max(1) as f64,
+            calls_per_bid: calls as f64 / bids.max(1) as f64,
         }
     }
 
-    /// Each figure's name and its value, for people.
-    pub(super) fn rows(&self) -> Vec<(String, String)> {
+    pub(super) fn rows(&self) -> Vec<Row> {
         let seconds =
             |time: Option<f64>| time.map_or("never".to_owned(), |time| format!("{time:.1}s"));
-        let mut rows = vec![(
-            "bids that succeeded".to_owned(),
-            percent(self.success_share),
-        )];
+        let mut rows = Vec::new();
+        let mut add = |name: &str, value: String| {
+            let name = name.to_owned();
+            rows.push(Row { name, value });
+        };
+        add("bids that succeeded", percent(self.success_share));
         for phase in &self.phases {
-            rows.push((
-                format!("{}: succeeded / live", phase.name),
-                format!(
-                    "{} / {}",
-                    percent(phase.success_share),
-                    percent(phase.live_share)
-                ),
-            ));
-            rows.push((
-                format!("{}: p50 / p99", phase.name),
-                format!("{} / {}", time(phase.p50_ms), time(phase.p99_ms)),
-            ));
+            let name = phase.name;
+            let succeeded = percent(phase.success_share);
+            let live = percent(phase.live_share);
+            add(
+                &format!("{name}: succeeded / live"),
+                format!("{succeeded} / {live}"),
+            );
+            let p50 = show_millis(phase.p50_ms);
+            let p99 = show_millis(phase.p99_ms);
+            add(&format!("{name}: p50 / p99"), format!("{p50} / {p99}"));
         }
-        rows.extend([
-            (
-                "time until the breaker opened".to_owned(),
-                seconds(self.seconds_until_open),
-            ),
-            (
-                "time to recover".to_owned(),
-                seconds(self.seconds_to_recover),
-            ),
-            (
-                "calls to userservice per bid, broken".to_owned(),
-                format!("{:.2}", self.calls_per_bid),
-            ),
-        ]);
+        add(
+            "time until the breaker opened",
+            seconds(self.seconds_until_open),
+        );
+        add("time to recover", seconds(self.seconds_to_recover));
+        add(
+            "calls to userservice per bid, broken",
+            format!("{:.2}", self.calls_per_bid),
+        );
         rows
     }
 }
@@ -128,17 +128,20 @@ impl Second {
     }
 
     pub(super) fn of(record: &Record, second: u64) -> Self {
-        let [from, to] = [second, second + 1].map(|edge| {
+        let answered_before = |second: u64| {
             record
                 .samples
-                .partition_point(|sample| sample.answered < edge as f64)
-        });
+                .partition_point(|sample| sample.answered < second as f64)
+        };
+        let from = answered_before(second);
+        let to = answered_before(second + 1);
         let bids = record.samples[from..to]
             .iter()
             .filter(|sample| sample.is_bid());
         let mut answers = BTreeMap::new();
-        bids.clone()
-            .for_each(|sample| *answers.entry(sample.answer).or_default() += 1);
+        for bid in bids.clone() {
+            *answers.entry(bid.answer).or_default() += 1;
+        }
         let breaker = record.breaker_at((second + 1) as f64).map(str::to_owned);
         Self {
             answers,
@@ -159,7 +162,11 @@ pub(super) fn seconds_until_all(record: &Record, good: impl Fn(Answer) -> bool) 
             .reduce(f64::max)
     };
     let last_bad = last_sent(false).unwrap_or(0.0);
-    (last_sent(true)? > last_bad).then(|| (last_bad - record.repaired).max(0.0))
+    let last_good = last_sent(true)?;
+    if last_good <= last_bad {
+        return None;
+    }
+    Some((last_bad - record.repaired).max(0.0))
 }
 
 /// 0 if there are no samples.
@@ -167,11 +174,11 @@ pub(super) fn share<'s>(
     samples: impl Iterator<Item = &'s Sample> + Clone,
     counts: impl Fn(Answer) -> bool,
 ) -> f64 {
-    samples
+    let counted = samples
         .clone()
         .filter(|sample| counts(sample.answer))
-        .count() as f64
-        / samples.count().max(1) as f64
+        .count();
+    counted as f64 / samples.count().max(1) as f64
 }
 
 pub(super) fn percentile_ms<'s>(
@@ -191,7 +198,7 @@ pub(super) fn percent(share: f64) -> String {
     format!("{}%", (share * 1000.0).floor() / 10.0)
 }
 
-pub(super) fn time(millis: Option<f64>) -> String {
+pub(super) fn show_millis(millis: Option<f64>) -> String {
     match millis {
         None => "-".to_owned(),
         Some(millis) if millis < 1000.0 => format!("{millis:.0}ms"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::target::{Api, BIDSERVICE, persist};
+use super::api::{Api, BIDSERVICE, retry_for};
 
 const SETTLE_WITHIN: Duration = Duration::from_secs(60);
 
@@ -40,24 +40,22 @@ impl Ledger {
     /// It first gives pending bids their time to settle.
     pub(super) async fn reconcile(api: &Api, acknowledged: &[(String, i64)]) -> Result<Self> {
         let settled = async || {
-            ensure!(
-                read_page(api, "tenantCheck=pending&limit=1")
-                    .await?
-                    .items
-                    .is_empty()
-            );
+            let pending = read_page(api, "tenantCheck=pending&limit=1").await?;
+            ensure!(pending.items.is_empty());
             Ok(())
         };
-        // Those that do not are counted below.
-        let _ = persist(SETTLE_WITHIN, settled).await;
+        // Bids that do not settle in time are counted below.
+        let _ = retry_for(SETTLE_WITHIN, settled).await;
 
-        let (mut ids_by_name, mut unsettled) = (HashMap::<String, Vec<i64>>::new(), 0);
+        let mut ids_by_name = HashMap::<String, Vec<i64>>::new();
+        let mut unsettled = 0;
         let mut after = Some("0".to_owned());
         while let Some(cursor) = after {
             let page = read_page(api, &format!("limit=500&after={cursor}")).await?;
             for bid in page.items {
-                unsettled +=
-                    usize::from(bid.tenant_check == "pending" || bid.tenant_check == "rejected");
+                if bid.tenant_check == "pending" || bid.tenant_check == "rejected" {
+                    unsettled += 1;
+                }
                 ids_by_name.entry(bid.bidname).or_default().push(bid.id);
             }
             after = page.next;
@@ -76,7 +74,7 @@ impl Ledger {
 }
 
 async fn read_page(api: &Api, query: &str) -> Result<Page> {
-    let page = persist(Duration::from_secs(30), async || {
+    let page = retry_for(Duration::from_secs(30), async || {
         api.get(BIDSERVICE, &format!("/bid?{query}")).await
     })
     .await?;

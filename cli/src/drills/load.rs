@@ -1,4 +1,4 @@
-//! Sends requests at fixed rates, whatever becomes of those before, and watches bidservice meanwhile.
+//! Sends requests at fixed rates, without waiting for answers, and watches bidservice meanwhile.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::TaskTracker;
 
+use super::api::{Api, BIDSERVICE, USERSERVICE, retry_for};
 use super::catalog::Drill;
 use super::plan::{BROKEN, Plan};
-use super::record::{Answer, Kind, Recorder, Sample};
-use super::target::{Api, BIDSERVICE, USERSERVICE};
+use super::record::{Answer, BreakerChange, Kind, Recorder, Sample};
 
 const KNOWN_TENANTS: u64 = 10;
 const NEWCOMERS: u64 = 5;
@@ -64,7 +64,7 @@ pub(super) async fn create_tenants(api: &Api) -> Result<()> {
                     api.call(Method::POST, BIDSERVICE, "/bid", Some(first_bid.clone()))
                         .await
                 };
-                super::target::persist(Duration::from_secs(120), send).await?;
+                retry_for(Duration::from_secs(120), send).await?;
             }
         }
     }
@@ -74,29 +74,13 @@ pub(super) async fn create_tenants(api: &Api) -> Result<()> {
 impl Load {
     /// Sends until it is dropped.
     pub(super) async fn send_in(self, phase: usize) {
-        let drill = self.plan.drill;
-        let if_broken = |applies: bool, rate: f64| {
-            if applies && phase == BROKEN {
-                rate
-            } else {
-                0.0
-            }
-        };
-        let streams = [
-            (Kind::Bid, self.plan.rate_in(phase)),
-            (
-                Kind::Flood,
-                if_broken(drill == Drill::NoisyTenant, self.plan.flood),
-            ),
-            (
-                Kind::Read,
-                if_broken(drill == Drill::Hung, PROBES_PER_SECOND),
-            ),
-            (
-                Kind::Health,
-                if_broken(drill == Drill::Overload, PROBES_PER_SECOND),
-            ),
-        ];
+        let mut streams = vec![(Kind::Bid, self.plan.rate_in(phase))];
+        match (self.plan.drill, phase) {
+            (Drill::NoisyTenant, BROKEN) => streams.push((Kind::Flood, self.plan.flood)),
+            (Drill::Hung, BROKEN) => streams.push((Kind::Read, PROBES_PER_SECOND)),
+            (Drill::Overload, BROKEN) => streams.push((Kind::Health, PROBES_PER_SECOND)),
+            _ => {}
+        }
         let streams = streams
             .into_iter()
             .filter(|(_, rate)| *rate > 0.0)
@@ -104,7 +88,8 @@ impl Load {
         futures_util::future::join_all(streams).await;
     }
 
-    /// Sends bids for tenants that bidservice has never met, in the drills that defer them, until it is dropped.
+    /// Sends bids for tenants that bidservice has never met, until it is dropped. It does nothing
+    /// in the drills that defer no bids.
     pub(super) async fn send_newcomers_in(self, phase: usize) {
         if phase == BROKEN && matches!(self.plan.drill, Drill::Down | Drill::Hung) {
             // The floor gives a short outage at a low rate some bids to defer.
@@ -141,7 +126,8 @@ impl Load {
             answered: self.recorder.now(),
             answer,
         });
-        // A kill seldom falls between a commit and its answer, so some clients act as if theirs was lost.
+        // A kill seldom falls between a commit and its answer. To test that case, every tenth
+        // client repeats its bid as if the answer had been lost.
         if repeats && number.is_multiple_of(10) {
             sleep(Duration::from_secs(2)).await;
             self.try_once(kind, number, &name).await;
@@ -155,16 +141,18 @@ impl Load {
                 .header("idempotency-key", name)
                 .json(&bid(name, &tenant(kind, number)))
         };
-        let (answer, body) = exchange(match kind {
+        let request = match kind {
             Kind::Bid | Kind::Flood => post(),
             Kind::Newcomer => post().header("prefer", "respond-async"),
             Kind::Read => self.api.request(Method::GET, BIDSERVICE, "/bid?limit=10"),
             Kind::Health => self
                 .api
                 .request(Method::GET, BIDSERVICE, "/actuator/health"),
-        })
-        .await;
-        if let Some(id) = body["id"].as_i64().filter(|_| answer.is_success()) {
+        };
+        let (answer, body) = exchange(request).await;
+        if answer.is_success()
+            && let Some(id) = body["id"].as_i64()
+        {
             self.recorder
                 .record
                 .lock()
@@ -176,42 +164,44 @@ impl Load {
 
     /// Notes the breaker's state and the calls to userservice, until it is dropped.
     pub(super) async fn watch(self, breaker: Option<String>) {
-        let read_calls = async || {
-            self.api
-                .get(BIDSERVICE, "/actuator/metrics/http.client.requests")
-                .await
-                .ok()?["measurements"][0]["value"]
-                .as_f64()
-        };
-        let (mut last_reading, mut total) = (read_calls().await.unwrap_or(0.0), 0);
+        let mut last_reading = self.read_calls().await.unwrap_or(0.0);
+        let mut total = 0;
         loop {
-            if let Some(reading) = read_calls().await {
+            if let Some(reading) = self.read_calls().await {
                 // A restarted service counts from zero.
-                total += if reading < last_reading {
+                let new_calls = if reading < last_reading {
                     reading
                 } else {
                     reading - last_reading
-                } as u64;
+                };
+                total += new_calls as u64;
                 last_reading = reading;
-                self.recorder
-                    .record
-                    .lock()
-                    .calls
-                    .push((self.recorder.now(), total));
+                let mut record = self.recorder.record.lock();
+                record.calls.push((self.recorder.now(), total));
             }
-            if let (Some(name), Ok(all)) = (
-                &breaker,
-                self.api.get(BIDSERVICE, "/actuator/circuitbreakers").await,
-            ) {
-                let state = all["circuitBreakers"][name]["state"]
-                    .as_str()
-                    .unwrap_or_default();
-                let (mut record, now) = (self.recorder.record.lock(), self.recorder.now());
-                if record.breaker_at(now) != Some(state) {
-                    record.breaker.push((now, state.to_owned()));
-                }
+            if let Ok(all) = self.api.get(BIDSERVICE, "/actuator/circuitbreakers").await
+                && let Some(name) = &breaker
+            {
+                let state = all["circuitBreakers"][name]["state"].as_str();
+                self.note_breaker(state.unwrap_or_default());
             }
             sleep(WATCH_EVERY).await;
+        }
+    }
+
+    /// The calls to userservice that bidservice has counted since it started.
+    async fn read_calls(&self) -> Option<f64> {
+        let path = "/actuator/metrics/http.client.requests";
+        let meter = self.api.get(BIDSERVICE, path).await.ok()?;
+        meter["measurements"][0]["value"].as_f64()
+    }
+
+    fn note_breaker(&self, state: &str) {
+        let mut record = self.recorder.record.lock();
+        let at = self.recorder.now();
+        if record.breaker_at(at) != Some(state) {
+            let state = state.to_owned();
+            record.breaker.push(BreakerChange { at, state });
         }
     }
 }

@@ -1,11 +1,13 @@
 //! `gmap drill`: breaks a throw-away stack under load, and checks its promises.
 
+mod api;
 mod catalog;
 mod compose;
 mod figures;
 mod ledger;
 mod load;
 mod outage;
+mod outcome;
 mod plan;
 mod promises;
 mod record;
@@ -17,16 +19,14 @@ mod terminal;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use gmap_properties::Property;
 
 use crate::overlay::Overlay;
 use crate::say;
 use catalog::Drill;
-use plan::Plan;
-use run::Outcome;
+use outcome::Outcome;
+use plan::{Plan, Shape};
 use setup::Setup;
 use target::Target;
 use terminal::Terminal;
@@ -55,33 +55,6 @@ pub(crate) struct Arguments {
     json: bool,
     #[command(flatten)]
     shape: Shape,
-}
-
-#[derive(clap::Args)]
-struct Shape {
-    /// Bids a second; for `overload`, the capacity
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=2000))]
-    rate: Option<u32>,
-    /// The length of the first phase, such as 5s or 2m
-    #[arg(long, value_name = "TIME", value_parser = phase_length)]
-    healthy: Option<Duration>,
-    /// The length of the outage [default: stretched to fit the configured waits]
-    #[arg(long, value_name = "TIME", value_parser = phase_length)]
-    broken: Option<Duration>,
-    /// The length of the last phase [default: likewise]
-    #[arg(long, value_name = "TIME", value_parser = phase_length)]
-    restored: Option<Duration>,
-}
-
-fn phase_length(text: &str) -> Result<Duration, String> {
-    let length = text
-        .parse()
-        .map(Duration::from_secs)
-        .or_else(|_| Duration::parse(text))?;
-    let valid = (Duration::from_secs(1)..=plan::LONGEST_PHASE).contains(&length);
-    valid
-        .then_some(length)
-        .ok_or_else(|| "from 1s to 1h".to_owned())
 }
 
 pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
@@ -120,10 +93,8 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
             let Some(outcome) = outcome else {
                 bail!("interrupted; the drill's stack has been removed")
             };
-            outcomes
-                .push(outcome.with_context(|| {
-                    format!("the drill {} could not be run", plan.drill.name())
-                })?);
+            let could_not_run = || format!("the drill {} could not be run", plan.drill.name());
+            outcomes.push(outcome.with_context(could_not_run)?);
         }
         terminal.verdict(&outcomes);
         results.push(outcomes);
@@ -132,7 +103,8 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
     if let Some(destination) = report {
         destination.write(&results)?;
     }
-    Ok(ExitCode::from(u8::from(
-        results.iter().flatten().any(|outcome| !outcome.passed),
-    )))
+    if results.iter().flatten().any(|outcome| !outcome.passed) {
+        return Ok(ExitCode::FAILURE);
+    }
+    Ok(ExitCode::SUCCESS)
 }

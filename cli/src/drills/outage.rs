@@ -6,9 +6,10 @@ use anyhow::Result;
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use super::api::{BIDSERVICE, USERSERVICE};
 use super::catalog::Drill;
 use super::plan::{BROKEN, HEALTHY, Plan, RESTORED};
-use super::target::{BIDSERVICE, Target, USERSERVICE};
+use super::target::Target;
 use crate::stack::{Action, POSTGRES};
 
 const KILLS: u32 = 3;
@@ -19,28 +20,16 @@ pub(super) async fn before(phase: usize, plan: &Plan, target: &mut Target) -> Re
     match (plan.drill, phase) {
         // Renewed for the second phase, since a fault lasts an hour at most.
         (Drill::Overload, HEALTHY | BROKEN) => {
-            fault(
-                target,
-                BIDSERVICE,
-                json!({ "target": "database", "latency": delay }),
-            )
-            .await
+            let fault = json!({ "target": "database", "latency": delay });
+            inject_fault(target, BIDSERVICE, fault).await
         }
         (Drill::Flaky, BROKEN) => {
-            fault(
-                target,
-                USERSERVICE,
-                json!({ "target": "api", "errorRate": 0.3 }),
-            )
-            .await
+            let fault = json!({ "target": "api", "errorRate": 0.3 });
+            inject_fault(target, USERSERVICE, fault).await
         }
         (Drill::Slow, BROKEN) => {
-            fault(
-                target,
-                USERSERVICE,
-                json!({ "target": "api", "latency": delay }),
-            )
-            .await
+            let fault = json!({ "target": "api", "latency": delay });
+            inject_fault(target, USERSERVICE, fault).await
         }
         _ => Ok(()),
     }
@@ -71,7 +60,7 @@ pub(super) async fn during(phase: usize, plan: &Plan, target: &mut Target) -> Re
     }
 }
 
-async fn fault(target: &Target, service: &str, mut fault: Value) -> Result<()> {
+async fn inject_fault(target: &Target, service: &str, mut fault: Value) -> Result<()> {
     fault["duration"] = "1h".into();
     target
         .api

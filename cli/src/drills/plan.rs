@@ -3,18 +3,45 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use gmap_properties::Property;
 use gmap_resilience::SlidingWindowType;
 
-use super::Shape;
 use super::catalog::Drill;
 use super::setup::Setup;
 
-pub(super) const LONGEST_PHASE: Duration = Duration::from_secs(3600);
+const LONGEST_PHASE: Duration = Duration::from_secs(3600);
 const MAX_BIDS: f64 = 1e6;
 pub(super) const PHASES: [&str; 3] = ["healthy", "broken", "restored"];
 pub(super) const HEALTHY: usize = 0;
 pub(super) const BROKEN: usize = 1;
 pub(super) const RESTORED: usize = 2;
+
+#[derive(clap::Args)]
+pub(super) struct Shape {
+    /// Bids a second; for `overload`, the capacity
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=2000))]
+    rate: Option<u32>,
+    /// The length of the first phase, such as 5s or 2m
+    #[arg(long, value_name = "TIME", value_parser = phase_length)]
+    healthy: Option<Duration>,
+    /// The length of the outage [default: stretched to fit the configured waits]
+    #[arg(long, value_name = "TIME", value_parser = phase_length)]
+    broken: Option<Duration>,
+    /// The length of the last phase [default: likewise]
+    #[arg(long, value_name = "TIME", value_parser = phase_length)]
+    restored: Option<Duration>,
+}
+
+fn phase_length(text: &str) -> Result<Duration, String> {
+    let length = text
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| Duration::parse(text))?;
+    if !(Duration::from_secs(1)..=LONGEST_PHASE).contains(&length) {
+        return Err("from 1s to 1h".to_owned());
+    }
+    Ok(length)
+}
 
 #[derive(Clone)]
 pub(super) struct Plan {
@@ -32,46 +59,21 @@ impl Plan {
         let [first, ..] = setups else {
             anyhow::bail!("there is nothing to drill")
         };
-        // A share of live bids needs many of them before chance stops deciding it.
-        let (rate, broken) = match drill {
-            Drill::Flaky => (100, 12),
-            Drill::Overload => (first.write_connections * 10, 8),
-            _ => (40, 8),
+        let default_rate = match drill {
+            // It takes many bids before the share of live ones stops depending on chance.
+            Drill::Flaky => 100,
+            Drill::Overload => first.write_connections * 10,
+            _ => 40,
         };
-        let rate = f64::from(shape.rate.unwrap_or(rate));
-        let (mut broken, mut restored) = (Duration::from_secs(broken), Duration::from_secs(6));
-        if matches!(drill, Drill::Down | Drill::Hung | Drill::Slow) {
-            let needed = setups
-                .iter()
-                .map(|setup| time_to_open(setup, rate) + Duration::from_secs(3));
-            broken = shape.broken.unwrap_or(needed.fold(broken, Ord::max));
-            restored = setups
-                .iter()
-                .map(|setup| time_to_close(setup, rate, broken) + Duration::from_secs(3))
-                .fold(restored, Ord::max);
-        } else if drill == Drill::PostgresCrash {
-            restored = Duration::from_secs(8);
-        }
-        let lengths = [
-            (shape.healthy, Duration::from_secs(4)),
-            (shape.broken, broken),
-            (shape.restored, restored),
-        ];
-        let lengths = lengths.map(|(given, fitted)| {
-            given.unwrap_or(Duration::from_secs(fitted.min(LONGEST_PHASE).as_secs()))
-        });
+        let rate = f64::from(shape.rate.unwrap_or(default_rate));
+        let lengths = phase_lengths(drill, setups, shape, rate);
         let delay = if drill == Drill::Overload {
             Duration::from_secs_f64(f64::from(first.write_connections) / rate)
         } else {
             slow_answer(first)
         };
-        let flood = f64::from(
-            first
-                .tenant_limit
-                .unwrap_or(0)
-                .saturating_mul(2)
-                .clamp(300, 2000),
-        );
+        let tenant_limit = first.tenant_limit.unwrap_or(0);
+        let flood = f64::from(tenant_limit.saturating_mul(2).clamp(300, 2000));
         let plan = Self {
             drill,
             rate,
@@ -98,14 +100,35 @@ impl Plan {
     }
 }
 
+/// The lengths that were given, or else ones long enough for every breaker to open and close.
+fn phase_lengths(drill: Drill, setups: &[Setup], shape: &Shape, rate: f64) -> [Duration; 3] {
+    let healthy = Duration::from_secs(4);
+    let mut broken = Duration::from_secs(if drill == Drill::Flaky { 12 } else { 8 });
+    let mut restored = Duration::from_secs(if drill == Drill::PostgresCrash { 8 } else { 6 });
+    if matches!(drill, Drill::Down | Drill::Hung | Drill::Slow) {
+        let margin = Duration::from_secs(3);
+        for setup in setups {
+            broken = broken.max(time_to_open(setup, rate) + margin);
+        }
+        let outage = shape.broken.unwrap_or(broken);
+        for setup in setups {
+            restored = restored.max(time_to_close(setup, rate, outage) + margin);
+        }
+    }
+    let whole_seconds = |length: Duration| Duration::from_secs(length.min(LONGEST_PHASE).as_secs());
+    [
+        shape.healthy.unwrap_or(whole_seconds(healthy)),
+        shape.broken.unwrap_or(whole_seconds(broken)),
+        shape.restored.unwrap_or(whole_seconds(restored)),
+    ]
+}
+
 fn time_to_open(setup: &Setup, rate: f64) -> Duration {
-    let Some((_, breaker)) = &setup.breaker else {
+    let Some(breaker) = &setup.breaker else {
         return setup.longest_lookup;
     };
-    let (size, minimum) = (
-        f64::from(breaker.sliding_window_size),
-        f64::from(breaker.minimum_number_of_calls),
-    );
+    let size = f64::from(breaker.sliding_window_size);
+    let minimum = f64::from(breaker.minimum_number_of_calls);
     let to_fill = if breaker.sliding_window_type == SlidingWindowType::TimeBased {
         size.max(minimum / rate)
     } else {
@@ -114,12 +137,13 @@ fn time_to_open(setup: &Setup, rate: f64) -> Duration {
     setup.longest_lookup + Duration::from_secs_f64(to_fill)
 }
 
-/// A trial call that began during the outage may still fail, and open the breaker for one more wait.
+/// A trial call from during the outage may still fail, and open the breaker for one more wait.
 fn time_to_close(setup: &Setup, rate: f64, outage: Duration) -> Duration {
-    let Some((_, breaker)) = &setup.breaker else {
+    let Some(breaker) = &setup.breaker else {
         return setup.longest_lookup;
     };
-    let (mut waited, mut wait) = (Duration::ZERO, Duration::ZERO);
+    let mut waited = Duration::ZERO;
+    let mut wait = Duration::ZERO;
     for opening in 1..100 {
         wait = (*breaker.wait_in_open_state.bounds(opening).end()).min(LONGEST_PHASE);
         waited += wait;
@@ -127,23 +151,20 @@ fn time_to_close(setup: &Setup, rate: f64, outage: Duration) -> Duration {
             break;
         }
     }
-    setup.longest_lookup
-        + wait
-        + Duration::from_secs_f64(
-            f64::from(breaker.permitted_number_of_calls_in_half_open_state) / rate,
-        )
+    let trial_calls = f64::from(breaker.permitted_number_of_calls_in_half_open_state);
+    setup.longest_lookup + wait + Duration::from_secs_f64(trial_calls / rate)
 }
 
-/// Slow to the breaker, if it has such a notion below the time limit, and yet in time.
+/// A delay within the time limit and, where there is room, above the breaker's slow-call threshold.
 fn slow_answer(setup: &Setup) -> Duration {
     let limit = setup.attempt_limit.min(setup.deadline.mul_f64(0.9));
-    match setup
+    let threshold = setup
         .breaker
         .as_ref()
-        .map(|(_, breaker)| breaker.slow_call_duration_threshold)
-    {
+        .map(|breaker| breaker.slow_call_duration_threshold);
+    let delay = match threshold {
         Some(threshold) if threshold < limit => threshold.mul_f64(1.3).min((threshold + limit) / 2),
         _ => limit.mul_f64(0.7),
-    }
-    .max(Duration::from_millis(1))
+    };
+    delay.max(Duration::from_millis(1))
 }

@@ -1,11 +1,11 @@
-//! What must hold in each drill. A promise with nothing to go by is not kept.
+//! What must hold in each drill. A promise for which there are no samples counts as broken.
 
 use gmap_properties::Property;
 use gmap_resilience::RetryBudget;
 use serde::Serialize;
 
 use super::catalog::Drill;
-use super::figures::{Figures, percent, percentile_ms, seconds_until_all, time};
+use super::figures::{Figures, percent, percentile_ms, seconds_until_all, show_millis};
 use super::ledger::Ledger;
 use super::plan::{BROKEN, HEALTHY, Plan};
 use super::record::{Answer, Kind, Record, Sample};
@@ -38,80 +38,74 @@ pub(super) fn check(
     figures: &Figures,
     ledger: &Ledger,
 ) -> Vec<Promise> {
-    let e = Evidence {
+    let evidence = Evidence {
         plan,
         setup,
         record,
         figures,
         ledger,
     };
-    let all_succeed = |promise| all_succeed(promise, record.of(Kind::Bid));
-    let known_succeed = all_succeed("every bid of a known tenant succeeds");
+    let bids_succeed = |promise| all_succeed(promise, record.of(Kind::Bid));
+    let known_succeed = bids_succeed("every bid of a known tenant succeeds");
     let mut promises = match plan.drill {
         Drill::Down => {
             vec![
                 known_succeed,
-                e.deferred_settle(),
-                e.breaker_opens("the breaker opens"),
-                e.breaker_closes(),
+                evidence.deferred_settle(),
+                evidence.breaker_opens("the breaker opens"),
+                evidence.breaker_closes(),
             ]
         }
         Drill::Hung => {
-            let breaker = e.breaker_opens("the breaker opens");
             vec![
                 known_succeed,
-                e.deferred_settle(),
-                breaker,
-                e.breaker_closes(),
-                e.within_deadline(),
-                e.reads_stay_fast(),
+                evidence.deferred_settle(),
+                evidence.breaker_opens("the breaker opens"),
+                evidence.breaker_closes(),
+                evidence.within_deadline(),
+                evidence.reads_stay_fast(),
             ]
         }
-        Drill::Flaky => vec![known_succeed, e.mostly_live(), e.within_budget()],
+        Drill::Flaky => vec![
+            known_succeed,
+            evidence.mostly_live(),
+            evidence.within_budget(),
+        ],
         Drill::Slow => {
             vec![
                 known_succeed,
-                e.breaker_opens("slow calls open the breaker"),
-                e.latency_comes_down(),
+                evidence.breaker_opens("slow calls open the breaker"),
+                evidence.latency_comes_down(),
             ]
         }
         Drill::PostgresCrash => {
             vec![
-                e.quick_refusals(),
-                e.only_refusals(),
-                e.within_deadline(),
-                e.back_in_time(),
+                evidence.quick_refusals(),
+                evidence.only_refusals(),
+                evidence.within_deadline(),
+                evidence.back_in_time(),
             ]
         }
-        Drill::Killed => vec![all_succeed("every bid succeeds when repeated with its key")],
+        Drill::Killed => vec![bids_succeed(
+            "every bid succeeds when repeated with its key",
+        )],
         Drill::Overload => {
-            let health = self::all_succeed("health answers", record.of(Kind::Health));
+            let health = all_succeed("health answers", record.of(Kind::Health));
             vec![
-                e.throughput_is_kept(),
-                e.successes_within_deadline(),
-                e.quick_refusals(),
+                evidence.throughput_is_kept(),
+                evidence.successes_within_deadline(),
+                evidence.quick_refusals(),
                 health,
             ]
         }
         Drill::NoisyTenant => {
             vec![
-                e.flood_is_throttled(),
-                all_succeed("the other tenants' bids all succeed"),
+                evidence.flood_is_throttled(),
+                bids_succeed("the other tenants' bids all succeed"),
             ]
         }
     };
-    let Ledger {
-        acknowledged,
-        lost,
-        duplicated,
-        ..
-    } = *ledger;
-    let seen = format!("lost {lost}, duplicated {duplicated}, of {acknowledged}");
-    promises.push(Promise {
-        promise: "no acknowledged bid is lost or doubled",
-        held: acknowledged > 0 && lost + duplicated == 0,
-        seen,
-    });
+    promises.push(evidence.nothing_is_lost());
     promises
 }
 
@@ -119,13 +113,8 @@ fn all_succeed<'s>(
     promise: &'static str,
     samples: impl Iterator<Item = &'s Sample> + Clone,
 ) -> Promise {
-    let (good, all) = (
-        samples
-            .clone()
-            .filter(|sample| sample.answer.is_success())
-            .count(),
-        samples.count(),
-    );
+    let all = samples.clone().count();
+    let good = samples.filter(|sample| sample.answer.is_success()).count();
     Promise {
         promise,
         held: all > 0 && good == all,
@@ -134,7 +123,11 @@ fn all_succeed<'s>(
 }
 
 fn at_most(promise: &'static str, what: &str, millis: Option<f64>, limit: f64) -> Promise {
-    let seen = format!("{what} {}, limit {}", time(millis), time(Some(limit)));
+    let seen = format!(
+        "{what} {}, limit {}",
+        show_millis(millis),
+        show_millis(Some(limit))
+    );
     Promise {
         promise,
         held: millis.is_some_and(|millis| millis <= limit),
@@ -145,6 +138,20 @@ fn at_most(promise: &'static str, what: &str, millis: Option<f64>, limit: f64) -
 impl Evidence<'_> {
     fn deadline_ms(&self) -> f64 {
         self.setup.deadline.as_secs_f64() * 1000.0
+    }
+
+    fn nothing_is_lost(&self) -> Promise {
+        let Ledger {
+            acknowledged,
+            lost,
+            duplicated,
+            ..
+        } = *self.ledger;
+        Promise {
+            promise: "no acknowledged bid is lost or doubled",
+            held: acknowledged > 0 && lost + duplicated == 0,
+            seen: format!("lost {lost}, duplicated {duplicated}, of {acknowledged}"),
+        }
     }
 
     fn deferred_settle(&self) -> Promise {
@@ -178,14 +185,14 @@ impl Evidence<'_> {
 
     fn breaker_closes(&self) -> Promise {
         let last = self.record.breaker.last();
-        let closed = last
-            .filter(|(_, state)| state == "CLOSED" && self.figures.seconds_until_open.is_some());
+        let has_opened = self.figures.seconds_until_open.is_some();
+        let closed = last.filter(|change| has_opened && change.state == "CLOSED");
         let seen = match (closed, last) {
-            (Some((at, _)), _) => format!(
-                "{:.1}s after the repair",
-                (at - self.record.repaired).max(0.0)
-            ),
-            (None, Some((_, state))) => format!("it stayed {state}"),
+            (Some(closed), _) => {
+                let after = (closed.at - self.record.repaired).max(0.0);
+                format!("{after:.1}s after the repair")
+            }
+            (None, Some(last)) => format!("it stayed {}", last.state),
             (None, None) => "there is none".to_owned(),
         };
         Promise {
@@ -199,7 +206,7 @@ impl Evidence<'_> {
         let longest = percentile_ms(self.record.samples.iter(), 1.0);
         let seen = format!(
             "longest {}, deadline {}",
-            time(longest),
+            show_millis(longest),
             self.setup.deadline.show()
         );
         Promise {
@@ -235,12 +242,12 @@ impl Evidence<'_> {
 
     fn within_budget(&self) -> Promise {
         let budget = self.setup.budget.unwrap_or(RetryBudget::new(20.0, 10));
-        let (all, broken) = (
-            self.record.of(Kind::Bid).count() as f64,
-            self.record.bids_in(BROKEN).count().max(1) as f64,
-        );
-        // Outside the outage a bid costs one call, so the whole run's excess is the outage's retries.
-        let per_bid = 1.0 + (self.record.calls_until(f64::INFINITY) as f64 - all).max(0.0) / broken;
+        let all = self.record.of(Kind::Bid).count() as f64;
+        let broken = self.record.bids_in(BROKEN).count().max(1) as f64;
+        let calls = self.record.calls_until(f64::INFINITY) as f64;
+        // Outside the outage a bid costs one call, so all further calls are the outage's retries.
+        let retries = (calls - all).max(0.0);
+        let per_bid = 1.0 + retries / broken;
         let limit = 1.0 + budget.percent / 100.0 + f64::from(budget.reserve) / broken;
         let note = if self.setup.budget.is_none() {
             " (no budget is set, so 20%)"
@@ -257,17 +264,12 @@ impl Evidence<'_> {
     }
 
     fn latency_comes_down(&self) -> Promise {
-        let opened = self.record.span(BROKEN).0 + self.figures.seconds_until_open.unwrap_or(0.0);
-        let p50 = percentile_ms(
-            self.record.bids_in(BROKEN).filter(|bid| bid.sent > opened),
-            0.5,
-        );
-        at_most(
-            "latency comes back down",
-            "p50",
-            p50,
-            self.plan.delay.as_secs_f64() * 1000.0 / 2.0,
-        )
+        let (broke, _) = self.record.span(BROKEN);
+        let opened = broke + self.figures.seconds_until_open.unwrap_or(0.0);
+        let later_bids = self.record.bids_in(BROKEN).filter(|bid| bid.sent > opened);
+        let p50 = percentile_ms(later_bids, 0.5);
+        let delay_ms = self.plan.delay.as_secs_f64() * 1000.0;
+        at_most("latency comes back down", "p50", p50, delay_ms / 2.0)
     }
 
     fn quick_refusals(&self) -> Promise {
@@ -318,11 +320,10 @@ impl Evidence<'_> {
                 .filter(|bid| bid.answer.is_success() && steady.contains(&bid.answered));
             successes.count() as f64 / (steady.end - steady.start)
         };
-        // A service that had collapsed already at its capacity must not set its own low bar.
-        let (peak, kept) = (
-            per_second(HEALTHY).max(self.plan.rate * 0.9),
-            per_second(BROKEN),
-        );
+        // The peak is at least 90% of the planned rate, or a service that was already failing
+        // while healthy would pass easily.
+        let peak = per_second(HEALTHY).max(self.plan.rate * 0.9);
+        let kept = per_second(BROKEN);
         Promise {
             promise: "85% of peak throughput is kept",
             held: kept >= peak * 0.85,

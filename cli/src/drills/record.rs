@@ -70,6 +70,13 @@ impl Sample {
     }
 }
 
+#[derive(Clone)]
+pub(super) struct BreakerChange {
+    /// When the state was first seen.
+    pub(super) at: f64,
+    pub(super) state: String,
+}
+
 #[derive(Default, Clone)]
 pub(super) struct Record {
     /// In the order in which they were answered.
@@ -80,9 +87,9 @@ pub(super) struct Record {
     pub(super) boundaries: Vec<f64>,
     /// When the repair was complete.
     pub(super) repaired: f64,
-    /// The breaker's states, each with the time from which it was seen.
-    pub(super) breaker: Vec<(f64, String)>,
-    /// Calls to userservice so far, each time that changed.
+    /// The breaker's states, in order.
+    pub(super) breaker: Vec<BreakerChange>,
+    /// Readings of the time, and of the calls to userservice until then.
     pub(super) calls: Vec<(f64, u64)>,
 }
 
@@ -98,6 +105,7 @@ impl Record {
             .filter(move |sample| sample.phase == phase)
     }
 
+    /// When `phase` began and ended.
     pub(super) fn span(&self, phase: usize) -> (f64, f64) {
         let boundary = |at: usize| self.boundaries.get(at).copied().unwrap_or(f64::INFINITY);
         (boundary(phase), boundary(phase + 1))
@@ -111,10 +119,8 @@ impl Record {
     }
 
     pub(super) fn breaker_at(&self, time: f64) -> Option<&str> {
-        self.breaker
-            .iter()
-            .rfind(|(at, _)| *at <= time)
-            .map(|(_, state)| state.as_str())
+        let change = self.breaker.iter().rfind(|change| change.at <= time)?;
+        Some(&change.state)
     }
 }
 

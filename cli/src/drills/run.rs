@@ -3,45 +3,20 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde::Serialize;
 use tokio::time::Instant;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::catalog::Drill;
 use super::figures::{Figures, Second};
 use super::ledger::Ledger;
 use super::load::{self, Load};
 use super::outage;
+use super::outcome::Outcome;
 use super::plan::{Plan, RESTORED};
-use super::promises::{self, Promise};
+use super::promises;
 use super::record::{Record, Recorder};
 use super::setup::Setup;
 use super::target::Target;
 use super::terminal::Terminal;
-
-/// Its fields are what `--json` prints.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Outcome {
-    #[serde(serialize_with = "by_name")]
-    pub(super) drill: Drill,
-    pub(super) configuration: String,
-    pub(super) pipeline: String,
-    pub(super) rate: f64,
-    pub(super) passed: bool,
-    #[serde(flatten)]
-    pub(super) ledger: Ledger,
-    pub(super) promises: Vec<Promise>,
-    #[serde(flatten)]
-    pub(super) figures: Figures,
-    pub(super) seconds: Vec<Second>,
-    #[serde(skip)]
-    pub(super) record: Record,
-}
-
-fn by_name<S: serde::Serializer>(drill: &Drill, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(drill.name())
-}
 
 pub(super) async fn run(
     target: &mut Target,
@@ -63,17 +38,15 @@ pub(super) async fn run(
         requests: TaskTracker::new(),
     };
     // In tasks of their own, since starting and stopping Postgres blocks this one.
-    let watcher = in_background(
-        load.clone()
-            .watch(setup.breaker.as_ref().map(|(name, _)| name.clone())),
-    );
+    let watcher = in_background(load.clone().watch(setup.breaker_name.clone()));
     let progress = in_background(terminal.follow(Arc::clone(&recorder)));
     for (phase, length) in plan.lengths.into_iter().enumerate() {
         outage::before(phase, plan, target).await?;
         recorder.record.lock().boundaries.push(recorder.now());
-        let (began, _sender) = (Instant::now(), in_background(load.clone().send_in(phase)));
+        let began = Instant::now();
+        let _sender = in_background(load.clone().send_in(phase));
         outage::during(phase, plan, target).await?;
-        // Only now, since userservice could still introduce them while it was being stopped.
+        // Newcomers start only now: a userservice that is still stopping could answer for them.
         let _newcomers = in_background(load.clone().send_newcomers_in(phase));
         if phase == RESTORED {
             // However long the repair took, the whole phase follows it.
@@ -85,7 +58,8 @@ pub(super) async fn run(
     recorder.record.lock().boundaries.push(recorder.now());
     load.requests.close();
     load.requests.wait().await;
-    drop((watcher, progress));
+    drop(watcher);
+    drop(progress);
 
     let record = recorder.record.lock().clone();
     let ledger = Ledger::reconcile(&target.api, &record.acknowledged).await?;

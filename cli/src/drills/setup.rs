@@ -20,9 +20,11 @@ pub(super) struct Setup {
     /// Each service's whole configuration, so that it runs alike as a process and in a container.
     pub(super) yaml: Vec<ServiceYaml>,
     pub(super) overrides: Vec<(String, String)>,
+    /// Whether `--instance` chose the pipeline from the user's own file.
     pub(super) is_users_instance: bool,
     pub(super) pipeline: String,
-    pub(super) breaker: Option<(String, CircuitBreakerConfig)>,
+    pub(super) breaker_name: Option<String>,
+    pub(super) breaker: Option<CircuitBreakerConfig>,
     pub(super) budget: Option<RetryBudget>,
     pub(super) attempt_limit: Duration,
     pub(super) deadline: Duration,
@@ -40,7 +42,8 @@ pub(super) struct ServiceYaml {
 }
 
 impl Setup {
-    /// The first is that of `overlay`. A file among the `others` is run in the same way as its file.
+    /// The setup of `overlay`, then one for each of the `others`, which are profiles or files.
+    /// A file takes the place of the overlay's file, and keeps its other flags.
     pub(super) async fn all(overlay: &Overlay, others: &[String]) -> Result<Vec<Self>> {
         ensure!(
             others.len() <= 3,
@@ -75,7 +78,8 @@ impl Setup {
         let label = file
             .or(overlay.profile.clone())
             .unwrap_or(DEFAULT_PROFILE.to_owned());
-        let (mut yaml, mut inspections) = (Vec::new(), Vec::new());
+        let mut yaml = Vec::new();
+        let mut inspections = Vec::new();
         for (service, _) in SERVICES {
             let profile = overlay
                 .profile
@@ -120,10 +124,8 @@ impl Setup {
 
     fn describe(label: String, yaml: Vec<ServiceYaml>, bidservice: &Inspection) -> Result<Self> {
         let instance: String = setting(bidservice, "gmap.userservice.instance")?;
-        let (pipeline, settings) = (
-            bidservice.policies.pipeline(&instance)?,
-            bidservice.policies.settings(),
-        );
+        let pipeline = bidservice.policies.pipeline(&instance)?;
+        let settings = bidservice.policies.settings();
         let unmapped: Vec<_> = settings
             .unmapped_classes(&instance)
             .iter()
@@ -131,17 +133,22 @@ impl Setup {
             .collect();
         ensure!(
             unmapped.is_empty(),
-            "{label} names classes that map to no failure kind, so the drill would not show what your \
-             application does. Add these lines, each with the kinds that it stands for, or `none`:\n\n\
+            "{label} names classes that map to no failure kind, so the drill would not show \
+             what your application does. Add these lines, each with the kinds that it stands for, \
+             or `none`:\n\n\
              gmap:\n  exceptions:{}",
             unmapped.concat()
         );
         let read_timeout = setting(bidservice, "gmap.userservice.readTimeout")?;
-        let (mut breaker, mut budget, mut attempt_limit) = (None, None, read_timeout);
+        let mut breaker_name = None;
+        let mut breaker = None;
+        let mut budget = None;
+        let mut attempt_limit = read_timeout;
         for policy in pipeline.policies() {
             match policy {
                 Policy::CircuitBreaker(policy) => {
-                    breaker = Some((policy.name().to_owned(), policy.config()))
+                    breaker_name = Some(policy.name().to_owned());
+                    breaker = Some(policy.config());
                 }
                 Policy::Retry(policy) => budget = policy.config().budget,
                 Policy::TimeLimiter(policy) => {
@@ -159,6 +166,7 @@ impl Setup {
             overrides: overrides(),
             is_users_instance: false,
             pipeline: format!("fallback({pipeline})"),
+            breaker_name,
             breaker,
             budget,
             attempt_limit,
@@ -176,7 +184,7 @@ impl Setup {
 
 /// The variables that override keys, less those that a drill must set itself.
 fn overrides() -> Vec<(String, String)> {
-    const OURS: [&str; 7] = [
+    const SET_BY_DRILL: [&str; 7] = [
         "gmapthrottleaddress",
         "gmapjobsschedulesrefresh",
         "gmaprole",
@@ -188,7 +196,7 @@ fn overrides() -> Vec<(String, String)> {
     let is_taken = |name: &str| {
         let name = name.to_lowercase().replace(['_', '.', '-'], "");
         (name.starts_with("gmap") || name.starts_with("resilience4j"))
-            && !OURS.iter().any(|ours| name.starts_with(ours))
+            && !SET_BY_DRILL.iter().any(|prefix| name.starts_with(prefix))
     };
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));

@@ -1,23 +1,16 @@
 //! The throw-away stack that a drill breaks.
 
-use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use gmap_common::client::plain_http;
-use reqwest::Method;
-use serde_json::Value;
+use anyhow::Result;
 use tempfile::TempDir;
 
+use super::api::Api;
 use super::catalog::Drill;
 use super::compose::Compose;
 use super::setup::Setup;
 use crate::stack::{Action, Launch, Output, Stack};
-
-pub(super) const USERSERVICE: &str = userservice::SERVICE.name;
-pub(super) const BIDSERVICE: &str = bidservice::SERVICE.name;
 
 pub(super) struct Target {
     pub(super) api: Api,
@@ -31,63 +24,41 @@ enum Parts {
     Containers(Compose),
 }
 
-/// The stack's services, as a client sees them.
-#[derive(Clone)]
-pub(super) struct Api {
-    http: reqwest::Client,
-    urls: BTreeMap<&'static str, String>,
-    token: String,
-}
-
 impl Target {
     /// Starts nothing yet, so that there is something to remove if starting is interrupted.
     pub(super) async fn new(setup: &Setup, drill: Drill, in_containers: bool) -> Result<Self> {
         let directory = tempfile::Builder::new().prefix("gmap-drill-").tempdir()?;
         let token = uuid::Uuid::new_v4().to_string();
         let mut variables = setup.overrides.clone();
-        variables.extend(
-            (drill == Drill::Overload)
-                .then(|| ("GMAP_THROTTLE_ENABLED".to_owned(), "false".to_owned())),
-        );
+        if drill == Drill::Overload {
+            variables.push(("GMAP_THROTTLE_ENABLED".to_owned(), "false".to_owned()));
+        }
+        let forced = forced_settings(setup, drill, &token);
         let mut launches: Vec<Launch> = Vec::new();
         for service in &setup.yaml {
             let file = directory.path().join(format!("{}.yml", service.name));
-            fs::write(
-                &file,
-                format!(
-                    "{}---\n{}",
-                    service.text,
-                    forced_settings(setup, drill, &token)
-                ),
-            )?;
+            fs::write(&file, format!("{}---\n{forced}", service.text))?;
             // A container's user must be able to read it; the directory keeps local users out.
             fs::set_permissions(&file, Permissions::from_mode(0o644))?;
-            let ports = std::iter::repeat_with(gmap_postgres::free_port);
-            let port = ports
-                .take(100)
-                .flatten()
-                .find(|port| launches.iter().all(|other| other.port != *port));
             launches.push(Launch {
                 name: service.name,
-                port: port.context("no port is free")?,
+                port: unused_port(&launches)?,
                 context_path: service.context_path.clone(),
                 flags: vec!["--base-config".into(), file.into()],
                 variables: variables.clone(),
-                output: Output::Apart(directory.path().join(format!("{}.log", service.name))),
+                output: Output::File(directory.path().join(format!("{}.log", service.name))),
             });
         }
         fs::set_permissions(directory.path(), Permissions::from_mode(0o700))?;
-        let api = Api::new(
-            launches
-                .iter()
-                .map(|launch| (launch.name, launch.url()))
-                .collect(),
-            token,
-            setup.deadline,
-        )?;
-        let parts = match in_containers {
-            true => Parts::Containers(Compose::new(directory.path(), &launches, &api.token).await?),
-            false => Parts::NotStarted(launches),
+        let urls = launches
+            .iter()
+            .map(|launch| (launch.name, launch.url()))
+            .collect();
+        let api = Api::new(urls, token.clone(), setup.deadline)?;
+        let parts = if in_containers {
+            Parts::Containers(Compose::new(directory.path(), &launches, &token).await?)
+        } else {
+            Parts::NotStarted(launches)
         };
         Ok(Self {
             api,
@@ -99,11 +70,8 @@ impl Target {
     pub(super) async fn start(&mut self) -> Result<()> {
         match &mut self.parts {
             Parts::NotStarted(launches) => {
-                let stack = Stack::start(
-                    &self.directory.path().join("postgres"),
-                    std::mem::take(launches),
-                )
-                .await?;
+                let postgres_directory = self.directory.path().join("postgres");
+                let stack = Stack::start(&postgres_directory, std::mem::take(launches)).await?;
                 self.parts = Parts::Processes(Box::new(stack));
             }
             Parts::Containers(compose) => compose.start(&self.api).await?,
@@ -129,9 +97,21 @@ impl Target {
     }
 }
 
+/// A free port that none of `launches` is about to take.
+fn unused_port(launches: &[Launch]) -> Result<u16> {
+    for _ in 0..100 {
+        if let Ok(port) = gmap_postgres::free_port()
+            && launches.iter().all(|other| other.port != port)
+        {
+            return Ok(port);
+        }
+    }
+    anyhow::bail!("no port is free")
+}
+
 /// What a drill needs whatever is configured, and what keeps it away from the user's own servers.
 fn forced_settings(setup: &Setup, drill: Drill, token: &str) -> String {
-    // bidservice's deadline is userservice's too, which otherwise could turn a slow answer into a 504.
+    // userservice gets bidservice's deadline, or its own could turn a slow answer into a 504.
     let deadline = setup.deadline.as_millis();
     let shedding = if drill == Drill::Overload && setup.is_users_instance {
         "gmap.shedding.enabled: true"
@@ -151,75 +131,4 @@ gmap.jobs.schedules.refresh-tenant-copies.cron: "-"
 {shedding}
 "#
     )
-}
-
-impl Api {
-    pub(super) fn new(
-        urls: BTreeMap<&'static str, String>,
-        token: String,
-        deadline: Duration,
-    ) -> Result<Self> {
-        let http = plain_http()
-            .pool_idle_timeout(Duration::from_secs(5))
-            .timeout(deadline + Duration::from_secs(5));
-        Ok(Self {
-            http: http.build()?,
-            urls,
-            token,
-        })
-    }
-
-    pub(super) fn request(
-        &self,
-        method: Method,
-        service: &str,
-        path: &str,
-    ) -> reqwest::RequestBuilder {
-        let url = self.urls.get(service).map_or("", String::as_str);
-        self.http
-            .request(method, format!("{url}{path}"))
-            .bearer_auth(&self.token)
-    }
-
-    /// For the drill's own business, which must succeed.
-    pub(super) async fn call(
-        &self,
-        method: Method,
-        service: &str,
-        path: &str,
-        body: Option<Value>,
-    ) -> Result<Value> {
-        let request = self.request(method, service, path);
-        let response = body
-            .iter()
-            .fold(request, |request, body| request.json(body))
-            .send()
-            .await?;
-        let (status, text) = (response.status(), response.text().await?);
-        ensure!(
-            status.is_success(),
-            "{service} answered {status} to {path}: {text}"
-        );
-        Ok(serde_json::from_str(&text).unwrap_or_default())
-    }
-
-    pub(super) async fn get(&self, service: &str, path: &str) -> Result<Value> {
-        self.call(Method::GET, service, path, None).await
-    }
-}
-
-/// Tries `attempt` until it succeeds, and gives its last error once `limit` has passed.
-pub(super) async fn persist<T>(
-    limit: Duration,
-    mut attempt: impl AsyncFnMut() -> Result<T>,
-) -> Result<T> {
-    let end = tokio::time::Instant::now() + limit;
-    loop {
-        match attempt().await {
-            Err(_) if tokio::time::Instant::now() < end => {
-                tokio::time::sleep(Duration::from_millis(100)).await
-            }
-            result => return result,
-        }
-    }
 }

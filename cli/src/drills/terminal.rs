@@ -7,10 +7,10 @@ use gmap_properties::Property;
 use serde_json::{Value, json};
 
 use super::catalog::Drill;
-use super::figures::{Second, time};
+use super::figures::{Second, show_millis};
+use super::outcome::Outcome;
 use super::plan::{PHASES, Plan};
-use super::record::{Answer, Recorder};
-use super::run::Outcome;
+use super::record::{Answer, Record, Recorder};
 use super::setup::Setup;
 use crate::say;
 
@@ -21,10 +21,9 @@ pub(super) struct Terminal {
 
 pub(super) fn catalog(as_json: bool) -> String {
     if as_json {
-        return Value::from_iter(
-            Drill::ALL.map(|drill| json!({ "drill": drill.name(), "breaks": drill.what_breaks() })),
-        )
-        .to_string();
+        let describe =
+            |drill: Drill| json!({ "drill": drill.name(), "breaks": drill.what_breaks() });
+        return Value::from_iter(Drill::ALL.map(describe)).to_string();
     }
     Drill::ALL
         .map(|drill| format!("{:<19} {}", drill.name(), drill.what_breaks()))
@@ -72,45 +71,16 @@ impl Terminal {
 
     /// Prints a line a second, until it is dropped.
     pub(super) async fn follow(self, recorder: Arc<Recorder>) {
-        let names = Answer::ALL
-            .map(|answer| format!("{:>w$}", answer.name(), w = answer.name().len().max(5)));
+        let headings = Answer::ALL
+            .map(|answer| in_column(answer, &answer.name()))
+            .join(" ");
         self.line(&format!(
-            " time  phase     {}     p50     p99  breaker",
-            names.join(" ")
+            " time  phase     {headings}     p50     p99  breaker"
         ));
         for number in 0.. {
             tokio::time::sleep_until(recorder.began + Duration::from_secs(number + 1)).await;
-            let (second, phase) = {
-                let record = recorder.record.lock();
-                (
-                    Second::of(&record, number),
-                    record
-                        .boundaries
-                        .partition_point(|at| *at < number as f64 + 0.5),
-                )
-            };
-            let phase = PHASES.get(phase.saturating_sub(1)).unwrap_or(&"draining");
-            let count = |(answer, name): (&Answer, &String)| {
-                format!(
-                    "{:>w$}",
-                    second
-                        .answers
-                        .get(answer)
-                        .map_or("·".to_owned(), usize::to_string),
-                    w = name.len()
-                )
-            };
-            let counts: Vec<_> = Answer::ALL.iter().zip(&names).map(count).collect();
-            let (p50, p99, breaker) = (
-                time(second.p50_ms),
-                time(second.p99_ms),
-                second.breaker.unwrap_or("-".to_owned()),
-            );
-            self.line(&format!(
-                "{:>4}s  {phase:<9} {} {p50:>7} {p99:>7}  {breaker}",
-                number + 1,
-                counts.join(" ")
-            ));
+            let line = progress_line(&recorder.record.lock(), number);
+            self.line(&line);
         }
     }
 
@@ -120,43 +90,44 @@ impl Terminal {
             return;
         };
         let row = |name: &str, cell: &dyn Fn(&Outcome) -> String| {
-            [name.to_owned()]
-                .into_iter()
-                .chain(outcomes.iter().map(cell))
-                .collect()
+            let mut cells = vec![name.to_owned()];
+            cells.extend(outcomes.iter().map(cell));
+            cells
         };
-        let mut rows: Vec<Vec<String>> = vec![row(first.drill.name(), &|outcome| {
-            format!("{}: {}", outcome.configuration, word(outcome.passed))
+        let mut rows = vec![row(first.drill.name(), &|outcome| {
+            format!(
+                "{}: {}",
+                outcome.configuration,
+                pass_or_fail(outcome.passed)
+            )
         })];
         for (at, promise) in first.promises.iter().enumerate() {
             rows.push(row(promise.promise, &|outcome| {
-                format!(
-                    "{}  {}",
-                    word(outcome.promises[at].held),
-                    outcome.promises[at].seen
-                )
+                let promise = &outcome.promises[at];
+                format!("{}  {}", pass_or_fail(promise.held), promise.seen)
             }));
         }
         rows.push(Vec::new());
-        for (at, (name, _)) in first.figures.rows().iter().enumerate() {
-            rows.push(row(name, &|outcome| {
-                outcome.figures.rows().swap_remove(at).1
+        for (at, figure) in first.figures.rows().iter().enumerate() {
+            rows.push(row(&figure.name, &|outcome| {
+                outcome.figures.rows()[at].value.clone()
             }));
         }
-        let width = |column: usize| {
-            rows.iter()
-                .filter_map(|row| row.get(column))
-                .map(|cell| cell.chars().count())
-                .max()
-                .unwrap_or(0)
-        };
         self.line("");
-        for row in &rows {
-            let cells: Vec<_> = row
-                .iter()
-                .enumerate()
-                .map(|(column, cell)| format!("{cell:<w$}", w = width(column)))
-                .collect();
+        self.table(&rows);
+    }
+
+    fn table(self, rows: &[Vec<String>]) {
+        let width_of = |column: usize| {
+            let cells = rows.iter().filter_map(|row| row.get(column));
+            cells.map(|cell| cell.chars().count()).max().unwrap_or(0)
+        };
+        for row in rows {
+            let mut cells = Vec::new();
+            for (column, cell) in row.iter().enumerate() {
+                let width = width_of(column);
+                cells.push(format!("{cell:<width$}"));
+            }
             self.line(cells.join("   ").trim_end());
         }
     }
@@ -168,7 +139,7 @@ impl Terminal {
             for outcome in &all {
                 self.line(&format!(
                     "{}  {} under {}",
-                    word(outcome.passed),
+                    pass_or_fail(outcome.passed),
                     outcome.drill.name(),
                     outcome.configuration
                 ));
@@ -181,6 +152,32 @@ impl Terminal {
     }
 }
 
-pub(super) fn word(held: bool) -> &'static str {
+/// What happened in the second `number`, counted from 0.
+fn progress_line(record: &Record, number: u64) -> String {
+    let middle = number as f64 + 0.5;
+    let phases_begun = record.boundaries.partition_point(|at| *at < middle);
+    let phase = PHASES
+        .get(phases_begun.saturating_sub(1))
+        .unwrap_or(&"draining");
+    let second = Second::of(record, number);
+    let count = |answer| match second.answers.get(&answer) {
+        Some(count) => in_column(answer, &count.to_string()),
+        None => in_column(answer, "·"),
+    };
+    let counts = Answer::ALL.map(count).join(" ");
+    let p50 = show_millis(second.p50_ms);
+    let p99 = show_millis(second.p99_ms);
+    let breaker = second.breaker.as_deref().unwrap_or("-");
+    let elapsed = number + 1;
+    format!("{elapsed:>4}s  {phase:<9} {counts} {p50:>7} {p99:>7}  {breaker}")
+}
+
+/// Aligns `text` to the right of the column for `answer`.
+fn in_column(answer: Answer, text: &str) -> String {
+    let width = answer.name().len().max(5);
+    format!("{text:>width$}")
+}
+
+pub(super) fn pass_or_fail(held: bool) -> &'static str {
     if held { "PASS" } else { "FAIL" }
 }

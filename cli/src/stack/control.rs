@@ -1,6 +1,6 @@
 //! How `gmap stop`, `start` and `kill` reach a running `gmap up`.
 //!
-//! It listens on loopback under a secret path, which it keeps in a file that only its owner can read.
+//! It listens on loopback under a secret path, kept in a file that only its owner can read.
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -48,10 +48,15 @@ impl DataDirectory {
 
 #[derive(clap::Args)]
 pub(crate) struct PartArguments {
-    #[arg(value_parser = PossibleValuesParser::new(SERVICES.iter().map(|(service, _)| service.name).chain([POSTGRES])))]
+    #[arg(value_parser = part_names())]
     name: String,
     #[command(flatten)]
     data: DataDirectory,
+}
+
+fn part_names() -> PossibleValuesParser {
+    let services = SERVICES.iter().map(|(service, _)| service.name);
+    PossibleValuesParser::new(services.chain([POSTGRES]))
 }
 
 pub(super) async fn listen(directory: &Path, stack: Arc<Mutex<Stack>>) -> Result<()> {
@@ -100,13 +105,11 @@ pub(crate) async fn ask(
         .ok()
         .with_context(not_running)?;
     ensure!(response.status().is_success(), "{}", response.text().await?);
-    say!(
-        "{name} is {}",
-        if action == Action::Start {
-            "up"
-        } else {
-            "down"
-        }
-    );
+    let state = if action == Action::Start {
+        "up"
+    } else {
+        "down"
+    };
+    say!("{name} is {state}");
     Ok(ExitCode::SUCCESS)
 }

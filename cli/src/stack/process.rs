@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::OpenOptions;
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::LazyLock;
@@ -40,7 +41,7 @@ pub(crate) enum Output {
     /// less the variables for Postgres.
     Terminal,
     /// To a file. The service gets nothing of this environment.
-    Apart(PathBuf),
+    File(PathBuf),
 }
 
 impl Launch {
@@ -51,9 +52,15 @@ impl Launch {
 
 pub(super) struct ServiceProcess {
     launch: Launch,
-    /// `None` once it was stopped or killed. The child ends when its standard input closes.
-    running: Option<(Child, Option<ChildStdin>)>,
+    /// `None` once it was stopped or killed.
+    running: Option<Running>,
     last_start: Instant,
+}
+
+struct Running {
+    child: Child,
+    /// The child ends when this closes. It is kept apart, since `Child::wait` would close it.
+    _stdin: Option<ChildStdin>,
 }
 
 impl ServiceProcess {
@@ -69,7 +76,7 @@ impl ServiceProcess {
         self.launch.name
     }
 
-    /// How it has failed, once it is time to try again.
+    /// Its exit status, if it has failed and a restart is due.
     pub(super) fn failure(&mut self) -> Option<ExitStatus> {
         let is_due = self.last_start.elapsed() >= RESTART_AT_MOST_EVERY;
         self.exit_status()
@@ -77,7 +84,7 @@ impl ServiceProcess {
     }
 
     fn exit_status(&mut self) -> Option<ExitStatus> {
-        self.running.as_mut()?.0.try_wait().ok().flatten()
+        self.running.as_mut()?.child.try_wait().ok().flatten()
     }
 
     /// A start does not wait for the service to be up.
@@ -86,38 +93,39 @@ impl ServiceProcess {
             Action::Start => {
                 if self.running.is_none() || self.exit_status().is_some() {
                     self.last_start = Instant::now();
-                    super::check_port(self.launch.name, self.launch.port)?;
+                    check_port(self.launch.name, self.launch.port)?;
                     self.running = Some(spawn(&self.launch)?);
                 }
             }
             Action::Freeze => self.signal(Signal::SIGSTOP),
             Action::Thaw => self.signal(Signal::SIGCONT),
-            Action::Stop | Action::Kill => {
-                self.signal(if action == Action::Stop {
-                    Signal::SIGTERM
-                } else {
-                    Signal::SIGKILL
-                });
-                self.signal(Signal::SIGCONT);
-                if let Some((mut child, _input)) = self.running.take()
-                    && tokio::time::timeout(STOP_TIMEOUT, child.wait())
-                        .await
-                        .is_err()
-                {
-                    child.kill().await?;
-                }
-            }
+            Action::Stop => self.end_with(Signal::SIGTERM).await?,
+            Action::Kill => self.end_with(Signal::SIGKILL).await?,
+        }
+        Ok(())
+    }
+
+    async fn end_with(&mut self, signal: Signal) -> Result<()> {
+        self.signal(signal);
+        // A frozen process must run again to handle the signal.
+        self.signal(Signal::SIGCONT);
+        let Some(mut running) = self.running.take() else {
+            return Ok(());
+        };
+        let ended = tokio::time::timeout(STOP_TIMEOUT, running.child.wait()).await;
+        if ended.is_err() {
+            running.child.kill().await?;
         }
         Ok(())
     }
 
     fn signal(&self, signal: Signal) {
-        if let Some(id) = self.running.as_ref().and_then(|(child, _)| child.id()) {
+        if let Some(id) = self.running.as_ref().and_then(|running| running.child.id()) {
             let _ = kill(Pid::from_raw(id as i32), signal);
         }
     }
 
-    /// Whether the health route `probe` is up. It is an error if the start that `began` has failed.
+    /// Whether the health route `probe` is up. An error means that the start has failed.
     pub(super) async fn has_started(&mut self, probe: &str, began: Instant) -> Result<bool> {
         let name = self.name();
         ensure!(self.running.is_some(), "{name} was stopped meanwhile");
@@ -138,35 +146,29 @@ impl ServiceProcess {
     }
 
     fn end_of_log(&self) -> String {
-        let Output::Apart(file) = &self.launch.output else {
+        let Output::File(file) = &self.launch.output else {
             return String::new();
         };
-        format!(
-            ": {}",
-            std::fs::read_to_string(file)
-                .unwrap_or_default()
-                .lines()
-                .last()
-                .unwrap_or_default()
-        )
+        let log = std::fs::read_to_string(file).unwrap_or_default();
+        format!(": {}", log.lines().last().unwrap_or_default())
     }
 }
 
-fn spawn(launch: &Launch) -> Result<(Child, Option<ChildStdin>)> {
+fn spawn(launch: &Launch) -> Result<Running> {
     // On Linux this still works after a rebuild has replaced the file.
     let own_image = Some(PathBuf::from("/proc/self/exe")).filter(|path| path.exists());
     let mut command = Command::new(own_image.map_or_else(std::env::current_exe, Ok)?);
     match &launch.output {
         Output::Terminal => {
             // The user's own PGOPTIONS and the like are for other servers.
-            for (name, _) in
-                std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG"))
-            {
-                command.env_remove(name);
+            for (name, _) in std::env::vars_os() {
+                if name.as_encoded_bytes().starts_with(b"PG") {
+                    command.env_remove(name);
+                }
             }
             command.stdout(Stdio::piped()).stderr(Stdio::piped())
         }
-        Output::Apart(file) => {
+        Output::File(file) => {
             let log = OpenOptions::new().create(true).append(true).open(file)?;
             command.env_clear().stdout(log.try_clone()?).stderr(log)
         }
@@ -179,7 +181,7 @@ fn spawn(launch: &Launch) -> Result<(Child, Option<ChildStdin>)> {
     command
         .env("SERVER_ADDRESS", "127.0.0.1")
         .env("SERVER_PORT", launch.port.to_string());
-    // In a group of its own, so that Ctrl-C reaches only this process, which stops the parts in order.
+    // In a group of its own, so that Ctrl-C reaches only `gmap`, which stops the parts in order.
     command
         .process_group(0)
         .stdin(Stdio::piped())
@@ -187,18 +189,16 @@ fn spawn(launch: &Launch) -> Result<(Child, Option<ChildStdin>)> {
     let mut child = command
         .spawn()
         .with_context(|| format!("cannot start {}", launch.name))?;
-    child
-        .stdout
-        .take()
-        .into_iter()
-        .for_each(|output| relay(launch.name, output));
-    child
-        .stderr
-        .take()
-        .into_iter()
-        .for_each(|output| relay(launch.name, output));
-    let input = child.stdin.take();
-    Ok((child, input))
+    if let Some(stdout) = child.stdout.take() {
+        relay(launch.name, stdout);
+    }
+    if let Some(stderr) = child.stderr.take() {
+        relay(launch.name, stderr);
+    }
+    Ok(Running {
+        _stdin: child.stdin.take(),
+        child,
+    })
 }
 
 fn relay(name: &'static str, output: impl AsyncRead + Unpin + Send + 'static) {
@@ -208,4 +208,12 @@ fn relay(name: &'static str, output: impl AsyncRead + Unpin + Send + 'static) {
             TERMINAL.line(&format!("{name:<11} | {line}"));
         }
     });
+}
+
+pub(super) fn check_port(service: &str, port: u16) -> Result<()> {
+    let taken =
+        || format!("port {port} is not free for {service}; choose another with --{service}-port");
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .map(drop)
+        .with_context(taken)
 }

@@ -1,6 +1,6 @@
 //! `gmap up`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::ExitCode;
@@ -13,8 +13,8 @@ use gmap_common::Service;
 use tokio::sync::Mutex;
 
 use super::control::{self, DataDirectory};
-use super::process::TERMINAL;
-use super::{Launch, Output, Stack, check_port};
+use super::process::{TERMINAL, check_port};
+use super::{Launch, Output, Stack};
 use crate::overlay::{self, Overlay};
 use crate::services::{SERVICES, checkout_config};
 
@@ -39,14 +39,7 @@ async fn run_until_interrupted(arguments: UpArguments) -> Result<ExitCode> {
     let directory = arguments.data.path()?;
     let launches = launches(&arguments).await?;
     let _lock = lock(&directory)?;
-    for (at, launch) in launches.iter().enumerate() {
-        let (name, port) = (launch.name, launch.port);
-        ensure!(
-            launches[..at].iter().all(|other| other.port != port),
-            "port {port} is given twice; change --{name}-port"
-        );
-        check_port(name, port)?;
-    }
+    check_ports(&launches)?;
     let urls: Vec<_> = launches
         .iter()
         .map(|launch| (launch.name, launch.url().replace("127.0.0.1", "localhost")))
@@ -69,6 +62,18 @@ async fn run_until_interrupted(arguments: UpArguments) -> Result<ExitCode> {
     control::forget(&directory);
     stack.lock().await.shut_down().await;
     Ok(ExitCode::SUCCESS)
+}
+
+fn check_ports(launches: &[Launch]) -> Result<()> {
+    let mut seen = HashSet::new();
+    for &Launch { name, port, .. } in launches {
+        ensure!(
+            seen.insert(port),
+            "port {port} is given twice; change --{name}-port"
+        );
+        check_port(name, port)?;
+    }
+    Ok(())
 }
 
 async fn supervise(stack: &Mutex<Stack>) {
@@ -94,35 +99,22 @@ async fn tell_of_dropped_lines() {
 
 /// It checks the configuration first, so that a mistake in it starts nothing.
 async fn launches(arguments: &UpArguments) -> Result<Vec<Launch>> {
-    let (mut launches, mut inspections) = (Vec::new(), Vec::new());
+    let mut launches = Vec::new();
+    let mut inspections = Vec::new();
     for (service, default_port) in SERVICES {
         let base = checkout_config(service);
-        let inspection = service
-            .inspect(
-                arguments
-                    .overlay
-                    .loader(service, base.as_deref())?
-                    .environment(),
-            )
-            .await?;
+        let loader = arguments.overlay.loader(service, base.as_deref())?;
+        let inspection = service.inspect(loader.environment()).await?;
         let mut flags = arguments.overlay.flags();
-        flags.extend(
-            base.into_iter()
-                .flat_map(|base| ["--base-config".into(), base.into()]),
-        );
+        if let Some(base) = base {
+            flags.extend(["--base-config".into(), base.into()]);
+        }
+        let port = arguments.ports.0.get(service.name).unwrap_or(default_port);
+        let context_path = inspection.settings.get("server.servlet.context-path");
         launches.push(Launch {
             name: service.name,
-            port: arguments
-                .ports
-                .0
-                .get(service.name)
-                .copied()
-                .unwrap_or(*default_port),
-            context_path: inspection
-                .settings
-                .get("server.servlet.context-path")
-                .cloned()
-                .unwrap_or_default(),
+            port: *port,
+            context_path: context_path.cloned().unwrap_or_default(),
             flags,
             // The warnings are given here, once for all services.
             variables: vec![("LOGGING_LEVEL_CONFIG".to_owned(), "ERROR".to_owned())],
@@ -130,9 +122,9 @@ async fn launches(arguments: &UpArguments) -> Result<Vec<Launch>> {
         });
         inspections.push(inspection);
     }
-    overlay::warnings(&inspections)
-        .iter()
-        .for_each(|warning| eprintln!("warning: {warning}"));
+    for warning in overlay::warnings(&inspections) {
+        eprintln!("warning: {warning}");
+    }
     Ok(launches)
 }
 
@@ -159,10 +151,8 @@ fn lock(directory: &Path) -> Result<File> {
 fn welcome(directory: &Path, urls: &[(&str, String)], arguments: &UpArguments) -> String {
     let mut text = format!("\nGMAP is up. Its data is in {}.\n", directory.display());
     for (name, url) in urls {
-        text += &format!(
-            "  {name:<12} Swagger {url}/swagger-ui.html\n  {:<12} monitor {url}/admin/monitor\n",
-            ""
-        );
+        text += &format!("  {name:<12} Swagger {url}/swagger-ui.html\n");
+        text += &format!("  {:<12} monitor {url}/admin/monitor\n", "");
     }
     let program = if std::env::var_os("CARGO").is_some() {
         "cargo run -q --"
@@ -201,15 +191,17 @@ impl clap::Args for Ports {
 
 impl clap::FromArgMatches for Ports {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(
-            SERVICES
-                .iter()
-                .filter_map(|(service, _)| Some((service.name, *matches.get_one(service.name)?)))
-                .collect(),
-        ))
+        let mut ports = BTreeMap::new();
+        for (service, _) in SERVICES {
+            if let Some(port) = matches.get_one::<u16>(service.name) {
+                ports.insert(service.name, *port);
+            }
+        }
+        Ok(Self(ports))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|ports| *self = ports)
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
     }
 }

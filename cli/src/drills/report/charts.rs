@@ -2,10 +2,10 @@
 
 use maud::{Markup, html};
 
-use crate::drills::figures::{Second, time};
+use crate::drills::figures::{Second, show_millis};
+use crate::drills::outcome::Outcome;
 use crate::drills::plan::BROKEN;
 use crate::drills::record::Answer;
-use crate::drills::run::Outcome;
 
 const WIDTH: f64 = 460.0;
 const LEFT: f64 = 44.0;
@@ -44,6 +44,12 @@ impl Scales {
     }
 }
 
+/// A labelled grid line, at `share` of the chart's height.
+struct Tick {
+    share: f64,
+    label: String,
+}
+
 /// `share` is of the chart's height, from the bottom.
 fn y(share: f64) -> f64 {
     tenths(TOP + HEIGHT * (1.0 - share.clamp(0.0, 1.0)))
@@ -54,22 +60,32 @@ fn tenths(value: f64) -> f64 {
 }
 
 pub(super) fn legend() -> Markup {
-    html! { p.legend { @for answer in Answer::ALL { span { i class=(answer.name()) {} (answer.name()) } } } }
+    html! {
+        p.legend {
+            @for answer in Answer::ALL { span { i class=(answer.name()) {} (answer.name()) } }
+        }
+    }
 }
 
 pub(super) fn all(outcome: &Outcome, scales: &Scales) -> Markup {
-    let bids = [0.0, 0.5, 1.0].map(|share| (share, (scales.bids * share).to_string()));
-    let decades = (0..=scales.decades).map(|power| {
-        (
-            f64::from(power) / f64::from(scales.decades),
-            time(Some(10_f64.powi(power))).replace(".0s", "s"),
-        )
+    let bid_ticks = [0.0, 0.5, 1.0].map(|share| Tick {
+        share,
+        label: (scales.bids * share).to_string(),
     });
+    let latency_ticks: Vec<_> = (0..=scales.decades)
+        .map(|power| Tick {
+            share: f64::from(power) / f64::from(scales.decades),
+            label: show_millis(Some(10_f64.powi(power))).replace(".0s", "s"),
+        })
+        .collect();
+    let bars = answers(outcome, scales);
+    let lines = latency(outcome, scales);
     html! {
-        (chart("Bids answered each second", outcome, scales, bids.into(), &answers(outcome, scales)))
-        (chart("Latency: p50 solid, p99 dashed", outcome, scales, decades.collect(), &latency(outcome, scales)))
+        (chart("Bids answered each second", outcome, scales, &bid_ticks, &bars))
+        (chart("Latency: p50 solid, p99 dashed", outcome, scales, &latency_ticks, &lines))
         h3 { "Breaker" }
-        svg viewBox={ "0 0 " (WIDTH) " 20" } role="img" aria-label="The breaker's state over time" {
+        svg viewBox={ "0 0 " (WIDTH) " 20" } role="img"
+            aria-label="The breaker's state over time" {
             (breaker(outcome, scales))
         }
     }
@@ -79,7 +95,7 @@ fn chart(
     title: &str,
     outcome: &Outcome,
     scales: &Scales,
-    ticks: Vec<(f64, String)>,
+    ticks: &[Tick],
     marks: &Markup,
 ) -> Markup {
     let (broke, restored) = outcome.record.span(BROKEN);
@@ -89,12 +105,14 @@ fn chart(
         svg viewBox={ "0 0 " (WIDTH) " " (TOP + HEIGHT + 18.0) } role="img" aria-label=(title) {
             @let width = tenths(scales.x(restored) - scales.x(broke));
             rect.outage x=(scales.x(broke)) y=(TOP) width=(width) height=(HEIGHT) {}
-            @for (share, label) in ticks {
-                line.grid x1=(LEFT) x2=(scales.x(f64::INFINITY)) y1=(y(share)) y2=(y(share)) {}
-                text x=(LEFT - 5.0) y=(y(share) + 3.0) text-anchor="end" { (label) }
+            @for tick in ticks {
+                @let level = y(tick.share);
+                line.grid x1=(LEFT) x2=(scales.x(f64::INFINITY)) y1=(level) y2=(level) {}
+                text x=(LEFT - 5.0) y=(level + 3.0) text-anchor="end" { (tick.label) }
             }
             @for second in (0..=scales.seconds).step_by(every) {
-                text x=(scales.x(second as f64)) y=(TOP + HEIGHT + 14.0) text-anchor="middle" { (second) "s" }
+                @let x = scales.x(second as f64);
+                text x=(x) y=(TOP + HEIGHT + 14.0) text-anchor="middle" { (second) "s" }
             }
             (marks)
         }
@@ -103,47 +121,41 @@ fn chart(
 
 fn answers(outcome: &Outcome, scales: &Scales) -> Markup {
     let width = tenths(((scales.x(1.0) - LEFT) * 0.85).max(0.2));
-    let stack = |second: &Second| -> Vec<_> {
-        let piled = second.answers.iter().scan(0, |below, (answer, count)| {
-            *below += count;
-            Some((answer.name(), *count, *below as f64 / scales.bids))
-        });
-        piled.collect()
-    };
-    html! {
-        @for (at, second) in outcome.seconds.iter().enumerate() {
-            @for (name, count, top) in stack(second) {
-                @let height = tenths(HEIGHT * count as f64 / scales.bids);
-                rect class=(name) x=(scales.x(at as f64)) y=(y(top)) width=(width) height=(height) {
-                    title { (at) "s: " (count) " " (name) }
+    let mut bars = Vec::new();
+    for (at, second) in outcome.seconds.iter().enumerate() {
+        let x = scales.x(at as f64);
+        let mut stacked = 0;
+        for (answer, count) in &second.answers {
+            stacked += count;
+            let top = y(stacked as f64 / scales.bids);
+            let height = tenths(HEIGHT * *count as f64 / scales.bids);
+            bars.push(html! {
+                rect class=(answer.name()) x=(x) y=(top) width=(width) height=(height) {
+                    title { (at) "s: " (count) " " (answer.name()) }
                 }
-            }
+            });
         }
     }
+    html! { @for bar in bars { (bar) } }
 }
 
 fn latency(outcome: &Outcome, scales: &Scales) -> Markup {
     // A second without answers leaves a gap.
     let path = |value: fn(&Second) -> Option<f64>| {
+        let mut path = String::new();
         let mut is_drawing = false;
-        let step = |(at, second)| {
-            let command = if std::mem::replace(&mut is_drawing, value(second).is_some()) {
-                'L'
-            } else {
-                'M'
+        for (at, second) in outcome.seconds.iter().enumerate() {
+            let Some(millis) = value(second) else {
+                is_drawing = false;
+                continue;
             };
-            Some(format!(
-                "{command}{} {}h.1",
-                scales.x(at as f64 + 0.5),
-                y(value(second)?.max(1.0).log10() / f64::from(scales.decades))
-            ))
-        };
-        outcome
-            .seconds
-            .iter()
-            .enumerate()
-            .filter_map(step)
-            .collect::<String>()
+            let command = if is_drawing { 'L' } else { 'M' };
+            let x = scales.x(at as f64 + 0.5);
+            let share = millis.max(1.0).log10() / f64::from(scales.decades);
+            path += &format!("{command}{x} {}h.1", y(share));
+            is_drawing = true;
+        }
+        path
     };
     html! {
         path.p99 d=(path(|second| second.p99_ms)) {}
@@ -153,13 +165,17 @@ fn latency(outcome: &Outcome, scales: &Scales) -> Markup {
 
 fn breaker(outcome: &Outcome, scales: &Scales) -> Markup {
     let states = &outcome.record.breaker;
+    let end = outcome.seconds.len() as f64;
     html! {
         @if states.is_empty() { text x=(LEFT) y="14" { "There is none." } }
-        @for (at, (since, state)) in states.iter().enumerate() {
-            @let until = states.get(at + 1).map_or(outcome.seconds.len() as f64, |(next, _)| *next);
-            @let (left, width) = (scales.x(*since), tenths(scales.x(until) - scales.x(*since)).max(0.0));
-            @let name = state.to_lowercase().replace('_', "-");
-            rect class={ "state " (name) } x=(left) y="1" width=(width) height="18" { title { (name) } }
+        @for (at, change) in states.iter().enumerate() {
+            @let until = states.get(at + 1).map_or(end, |next| next.at);
+            @let left = scales.x(change.at);
+            @let width = tenths(scales.x(until) - left).max(0.0);
+            @let name = change.state.to_lowercase().replace('_', "-");
+            rect class={ "state " (name) } x=(left) y="1" width=(width) height="18" {
+                title { (name) }
+            }
             @if width > 6.0 * name.len() as f64 {
                 text.state x=(left + width / 2.0) y="14" text-anchor="middle" { (name) }
             }

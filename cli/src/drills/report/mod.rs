@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::run::Outcome;
-use super::terminal::word;
+use super::outcome::Outcome;
+use super::terminal::pass_or_fail;
 
 pub(super) struct Destination {
     file: PathBuf,
@@ -72,7 +72,10 @@ fn drill(outcomes: &[Outcome]) -> Markup {
     html! {
         section {
             h1 { (first.drill.name()) }
-            p.note { (first.drill.what_breaks()) ", at " (first.rate) " bids a second. The shaded time is the outage." }
+            p.note {
+                (first.drill.what_breaks()) ", at " (first.rate) " bids a second. "
+                "The shaded time is the outage."
+            }
             (charts::legend())
             div.runs {
                 @for outcome in outcomes {
@@ -84,17 +87,24 @@ fn drill(outcomes: &[Outcome]) -> Markup {
                 }
             }
             div.scroll { table {
-                tr { td {} @for outcome in outcomes { th scope="col" { (outcome.configuration) } } }
+                tr {
+                    td {}
+                    @for outcome in outcomes { th scope="col" { (outcome.configuration) } }
+                }
                 @for (at, promise) in first.promises.iter().enumerate() {
                     tr {
                         th scope="row" { (promise.promise) }
                         @for outcome in outcomes {
-                            td { (verdict(outcome.promises[at].held)) " " (outcome.promises[at].seen) }
+                            @let promise = &outcome.promises[at];
+                            td { (verdict(promise.held)) " " (promise.seen) }
                         }
                     }
                 }
-                @for (at, (name, _)) in first.figures.rows().iter().enumerate() {
-                    tr { th scope="row" { (name) } @for outcome in outcomes { td { (outcome.figures.rows()[at].1) } } }
+                @for (at, figure) in first.figures.rows().iter().enumerate() {
+                    tr {
+                        th scope="row" { (figure.name) }
+                        @for outcome in outcomes { td { (outcome.figures.rows()[at].value) } }
+                    }
                 }
             } }
         }
@@ -102,5 +112,5 @@ fn drill(outcomes: &[Outcome]) -> Markup {
 }
 
 fn verdict(held: bool) -> Markup {
-    html! { span.verdict.failed[!held] { (word(held)) } }
+    html! { span.verdict.failed[!held] { (pass_or_fail(held)) } }
 }

@@ -1,0 +1,91 @@
+//! How a drill talks to the services of its stack.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use gmap_common::client::plain_http;
+use reqwest::Method;
+use serde_json::Value;
+
+pub(super) const USERSERVICE: &str = userservice::SERVICE.name;
+pub(super) const BIDSERVICE: &str = bidservice::SERVICE.name;
+
+/// The stack's services, as a client sees them.
+#[derive(Clone)]
+pub(super) struct Api {
+    http: reqwest::Client,
+    urls: BTreeMap<&'static str, String>,
+    token: String,
+}
+
+impl Api {
+    pub(super) fn new(
+        urls: BTreeMap<&'static str, String>,
+        token: String,
+        deadline: Duration,
+    ) -> Result<Self> {
+        let http = plain_http()
+            .pool_idle_timeout(Duration::from_secs(5))
+            .timeout(deadline + Duration::from_secs(5));
+        Ok(Self {
+            http: http.build()?,
+            urls,
+            token,
+        })
+    }
+
+    pub(super) fn request(
+        &self,
+        method: Method,
+        service: &str,
+        path: &str,
+    ) -> reqwest::RequestBuilder {
+        let url = self.urls.get(service).map_or("", String::as_str);
+        self.http
+            .request(method, format!("{url}{path}"))
+            .bearer_auth(&self.token)
+    }
+
+    /// For setting up and inspecting the stack. Any status but a success is an error.
+    pub(super) async fn call(
+        &self,
+        method: Method,
+        service: &str,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Value> {
+        let mut request = self.request(method, service, path);
+        if let Some(body) = &body {
+            request = request.json(body);
+        }
+        let response = request.send().await?;
+        let status = response.status();
+        let text = response.text().await?;
+        ensure!(
+            status.is_success(),
+            "{service} answered {status} to {path}: {text}"
+        );
+        Ok(serde_json::from_str(&text).unwrap_or_default())
+    }
+
+    pub(super) async fn get(&self, service: &str, path: &str) -> Result<Value> {
+        self.call(Method::GET, service, path, None).await
+    }
+}
+
+/// Tries `attempt` until it succeeds, and gives its last error once `limit` has passed.
+pub(super) async fn retry_for<T>(
+    limit: Duration,
+    mut attempt: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    let end = tokio::time::Instant::now() + limit;
+    loop {
+        match attempt().await {
+            Err(_) if tokio::time::Instant::now() < end => {
+                tokio::time::sleep(Duration::from_millis(100)).await
+            }
+            result => return result,
+        }
+    }
+}
