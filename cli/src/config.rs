@@ -31,10 +31,9 @@ pub(crate) fn report(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         .profile(arguments.profile.as_deref().unwrap_or_default());
     let properties = loader.environment().load()?;
     let mut settings = Settings::from_properties(&properties)?;
-    arguments
-        .instance
-        .iter()
-        .for_each(|name| settings.declare(name));
+    for name in &arguments.instance {
+        settings.declare(name);
+    }
     if arguments.json {
         say!("{}", settings.report_json());
     } else {
@@ -44,7 +43,8 @@ pub(crate) fn report(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             settings.report().trim_end()
         );
     }
-    Ok(ExitCode::from(u8::from(
-        arguments.strict && !settings.warnings().is_empty(),
-    )))
+    if arguments.strict && !settings.warnings().is_empty() {
+        return Ok(ExitCode::FAILURE);
+    }
+    Ok(ExitCode::SUCCESS)
 }

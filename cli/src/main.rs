@@ -18,7 +18,8 @@ use stack::Action;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Prints a line. Unlike `println!`, it does not panic once the reader has gone, as in `gmap … | head`.
+/// Prints a line. Unlike `println!`, it does not panic once the reader has gone,
+/// as in `gmap … | head`.
 macro_rules! say {
     ($($arguments:tt)*) => {{
         use std::io::Write;

@@ -1,6 +1,6 @@
 //! A user's own file, laid over the services' settings.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -45,29 +45,30 @@ impl Overlay {
             return Ok(with_file(base));
         };
         let base = retain_keys(base, is_kept_beside_users_instance);
-        let registry = Registry::new(Settings::from_properties(
-            &with_file(base.clone()).environment().load()?,
-        )?);
-        Ok(with_file(
-            base.yaml("--instance", &room_for(&registry, instance)?),
-        ))
+        let properties = with_file(base.clone()).environment().load()?;
+        let registry = Registry::new(Settings::from_properties(&properties)?);
+        let settings = settings_for_instance(&registry, instance)?;
+        Ok(with_file(base.yaml("--instance", &settings)))
     }
 
     /// The flags that give a child process the same overlay.
     pub(crate) fn flags(&self) -> Vec<OsString> {
-        let values = [
-            self.profile.clone().map(OsString::from),
-            self.config.clone().map(OsString::from),
-            self.instance.clone().map(OsString::from),
-        ];
-        let flags = ["--profile=", "--config=", "--instance="]
-            .into_iter()
-            .zip(values);
+        let flag = |name: &str, value: &OsStr| {
+            let mut flag = OsString::from(name);
+            flag.push(value);
+            flag
+        };
+        let mut flags = Vec::new();
+        if let Some(profile) = &self.profile {
+            flags.push(flag("--profile=", profile.as_ref()));
+        }
+        if let Some(config) = &self.config {
+            flags.push(flag("--config=", config.as_ref()));
+        }
+        if let Some(instance) = &self.instance {
+            flags.push(flag("--instance=", instance.as_ref()));
+        }
         flags
-            .filter_map(|(flag, value)| {
-                Some([flag.into(), value?].into_iter().collect::<OsString>())
-            })
-            .collect()
     }
 }
 
@@ -92,26 +93,24 @@ fn is_taken_from_users_file(key: &[&str]) -> bool {
     ) || key.iter().any(|step| step.starts_with("resilience"))
 }
 
-/// None of bidservice's own policies stays but those of its background jobs.
+/// Drops bidservice's own policies, except those of its background jobs.
 fn is_kept_beside_users_instance(key: &[&str]) -> bool {
     !matches!(key, ["resilience4j", ..])
         || matches!(key, [_, _, _, "bidservicejobs" | "gmapjobs", ..])
 }
 
-/// Settings that select `instance`, with timeouts that never cut it short, and none of the caps that
-/// would act as a bulkhead that the file lacks.
-fn room_for(registry: &Registry, instance: &str) -> Result<String> {
+/// YAML that selects `instance`. It lengthens bidservice's own timeouts and lifts its caps, so
+/// that only the user's policies limit a call.
+fn settings_for_instance(registry: &Registry, instance: &str) -> Result<String> {
     let pipeline = registry.pipeline(instance)?;
-    let limits = pipeline
-        .policies()
-        .iter()
-        .filter_map(|policy| match policy {
-            Policy::TimeLimiter(limiter) => {
-                Some(limiter.config().timeout_duration + Duration::from_secs(1))
-            }
-            _ => None,
-        });
-    let read_timeout = limits.fold(READ_TIMEOUT, Ord::max).min(*TIMEOUTS.end());
+    let mut read_timeout = READ_TIMEOUT;
+    for policy in pipeline.policies() {
+        if let Policy::TimeLimiter(limiter) = policy {
+            let limit = limiter.config().timeout_duration;
+            read_timeout = read_timeout.max(limit + Duration::from_secs(1));
+        }
+    }
+    let read_timeout = read_timeout.min(*TIMEOUTS.end());
     let longest = registry
         .settings()
         .worst_case_with(instance, read_timeout)
@@ -129,12 +128,13 @@ fn room_for(registry: &Registry, instance: &str) -> Result<String> {
     Ok(format!("gmap: {gmap}"))
 }
 
-/// One file is laid over all services, so a key or a profile is unknown only if none of them knows it.
+/// The services' warnings, each given once. One file is laid over all services, so a key or a
+/// profile is unknown only if none of them knows it.
 pub(crate) fn warnings(inspections: &[Inspection]) -> Vec<Warning> {
-    let is_about_use = |warning: &Warning| {
+    let says_unused = |warning: &Warning| {
         warning.message.starts_with("unknown key") || warning.key == "spring.profiles.active"
     };
-    let all_give = |warning: &Warning| {
+    let is_from_all_services = |warning: &Warning| {
         inspections.iter().all(|service| {
             service
                 .warnings
@@ -149,10 +149,10 @@ pub(crate) fn warnings(inspections: &[Inspection]) -> Vec<Warning> {
         .rev()
         .flat_map(|service| &service.warnings)
     {
-        let is_said = warnings
-            .iter()
-            .any(|said| said == warning || (said.key == warning.key && is_about_use(said)));
-        if !is_said && (!is_about_use(warning) || all_give(warning)) {
+        let is_repeat = warnings.iter().any(|earlier| {
+            earlier == warning || (earlier.key == warning.key && says_unused(earlier))
+        });
+        if !is_repeat && (!says_unused(warning) || is_from_all_services(warning)) {
             warnings.push(warning.clone());
         }
     }

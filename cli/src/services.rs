@@ -1,6 +1,6 @@
 //! The services that `gmap` runs, each as a child process of itself.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -39,22 +39,18 @@ pub(crate) fn serve(arguments: &ServeArguments) -> Result<ExitCode> {
 
 /// The service's `application.yml` in the checkout that this is run from, if it is run from one.
 pub(crate) fn checkout_config(service: &Service) -> Option<PathBuf> {
-    Some(checkout()?.join(service.name).join("application.yml")).filter(|path| path.is_file())
+    let file = checkout()?.join(service.name).join("application.yml");
+    file.is_file().then_some(file)
 }
 
+/// The root of the GMAP checkout that holds the current directory, if there is one.
 pub(crate) fn checkout() -> Option<PathBuf> {
-    let is_root = |folder: &&std::path::Path| {
-        [
-            "docker-compose.yml",
-            "postgres/init.sql",
-            "bidservice/Cargo.toml",
-        ]
-        .iter()
-        .all(|file| folder.join(file).is_file())
-    };
-    std::env::current_dir()
-        .ok()?
-        .ancestors()
-        .find(is_root)
-        .map(PathBuf::from)
+    let markers = [
+        "docker-compose.yml",
+        "postgres/init.sql",
+        "bidservice/Cargo.toml",
+    ];
+    let is_root = |folder: &&Path| markers.iter().all(|file| folder.join(file).is_file());
+    let current = std::env::current_dir().ok()?;
+    current.ancestors().find(is_root).map(PathBuf::from)
 }
