@@ -1,4 +1,4 @@
-//! Who the server runs as. Postgres refuses to run as root, so root lends it an unprivileged account.
+//! Who the server runs as. Postgres refuses to run as root, so root uses another account for it.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::Write;
@@ -29,15 +29,14 @@ impl Account {
             "Postgres cannot run as root, and there is no `postgres` or `nobody` account",
         )?;
         let account = Self(Some((user.uid.as_raw(), user.gid.as_raw())));
-        account.take(directory)?;
+        account.make_owner_of(directory)?;
         Ok(account)
     }
 
     /// The password in `file`, made on first use. Only the account can read it.
     pub(crate) fn password(&self, file: &Path) -> Result<String> {
-        if let Some(password) = fs::read_to_string(file)
-            .ok()
-            .filter(|text| !text.is_empty())
+        if let Ok(password) = fs::read_to_string(file)
+            && !password.is_empty()
         {
             return Ok(password.trim().to_owned());
         }
@@ -50,15 +49,15 @@ impl Account {
             .open(file)?;
         new.write_all(password.as_bytes())?;
         new.sync_all()?;
-        self.take(file)?;
+        self.make_owner_of(file)?;
         Ok(password)
     }
 
     /// Runs `script` in `sh` as the account, with `program` as `$0` and `directory` as `$HERE`.
     pub(crate) fn shell(&self, directory: &Path, script: &str, program: &Path) -> Result<Command> {
         let mut command = Command::new("/bin/sh");
-        // The account may be unable to enter the directory's parents, such as /root. So it gets the
-        // directory already open, as descriptor 9, and reaches it through /proc.
+        // The account may be unable to enter the directory's parents, such as /root. So it gets
+        // the directory already open, as descriptor 9, and reaches it through /proc.
         command
             .arg("-c")
             .arg(format!("exec 9<&1 >/dev/null\n{script}"))
@@ -79,7 +78,7 @@ impl Account {
         Ok(command)
     }
 
-    fn take(&self, path: &Path) -> Result<()> {
+    fn make_owner_of(&self, path: &Path) -> Result<()> {
         let (user, group) = self.0.unzip();
         chown(path, user, group)
             .with_context(|| format!("cannot hand {} to Postgres", path.display()))

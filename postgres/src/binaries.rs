@@ -51,22 +51,30 @@ fn candidates() -> Vec<PathBuf> {
         .filter_map(|initdb| Some(initdb.canonicalize().ok()?.parent()?.into()))
         .collect();
     folders.extend(first_line(Command::new("pg_config").arg("--bindir")).map(PathBuf::from));
-    for (parent, prefix) in [
-        (PathBuf::from("/usr/lib/postgresql"), ""),
-        (PathBuf::from("/opt/homebrew/opt"), "postgresql"),
-        (PathBuf::from("/usr/local/opt"), "postgresql"),
-        (
-            PathBuf::from("/home/linuxbrew/.linuxbrew/opt"),
-            "postgresql",
-        ),
-        (download::cache(), ""),
+    folders.extend(versions_in(Path::new("/usr/lib/postgresql"), ""));
+    for homebrew in [
+        "/opt/homebrew/opt",
+        "/usr/local/opt",
+        "/home/linuxbrew/.linuxbrew/opt",
     ] {
-        let entries = std::fs::read_dir(parent).into_iter().flatten().flatten();
-        let named = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
-        let mut found: Vec<_> = named.map(|entry| entry.path().join("bin")).collect();
-        found.sort_by(|a, b| b.cmp(a));
-        folders.extend(found);
+        folders.extend(versions_in(Path::new(homebrew), "postgresql"));
     }
+    folders.extend(versions_in(&download::cache(), ""));
+    folders
+}
+
+/// The `bin` of each folder in `parent` whose name starts with `prefix`, in descending order.
+fn versions_in(parent: &Path, prefix: &str) -> Vec<PathBuf> {
+    let Ok(entries) = std::fs::read_dir(parent) else {
+        return Vec::new();
+    };
+    let mut folders = Vec::new();
+    for entry in entries.flatten() {
+        if entry.file_name().to_string_lossy().starts_with(prefix) {
+            folders.push(entry.path().join("bin"));
+        }
+    }
+    folders.sort_by(|a, b| b.cmp(a));
     folders
 }
 
@@ -91,11 +99,8 @@ fn first_line(command: &mut Command) -> Result<String> {
         "{}",
         String::from_utf8_lossy(&output.stderr).trim()
     );
-    Ok(String::from_utf8_lossy(&output.stdout)
-        .lines()
-        .next()
-        .unwrap_or_default()
-        .to_owned())
+    let text = String::from_utf8_lossy(&output.stdout);
+    Ok(text.lines().next().unwrap_or_default().to_owned())
 }
 
 #[cfg(test)]

@@ -19,10 +19,11 @@ const RELEASES: [(u32, &str); 4] = [
 ];
 const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// Each test starts a server, and their downloads would soon run into GitHub's rate limit.
+/// A failed download is not tried again. Each test starts a server, so repeats would soon run
+/// into GitHub's rate limit.
 static FAILURE: OnceLock<String> = OnceLock::new();
 
-/// Root's is outside its home, where the account that runs the server could not reach it.
+/// Where downloads are kept. Root uses /var/cache, since the server's account cannot enter /root.
 pub(crate) fn cache() -> PathBuf {
     let own = dirs::cache_dir().filter(|_| !Uid::effective().is_root());
     own.unwrap_or_else(|| "/var/cache".into())

@@ -48,13 +48,12 @@ impl Postgres {
             .with_context(|| format!("cannot create {}", directory.display()))?;
         let directory = directory.canonicalize()?;
         let data_version = fs::read_to_string(directory.join("data/PG_VERSION")).ok();
+        let major_version = data_version
+            .as_deref()
+            .and_then(|text| text.trim().parse().ok());
         let account = Account::for_directory(&directory)?;
         let mut server = Self {
-            binaries: binaries::find(
-                data_version
-                    .as_deref()
-                    .and_then(|text| text.trim().parse().ok()),
-            )?,
+            binaries: binaries::find(major_version)?,
             password: account.password(&directory.join("password"))?,
             port: free_port()?,
             directory,
@@ -83,10 +82,12 @@ impl Postgres {
         )
     }
 
+    /// The port on 127.0.0.1. It stays the same across restarts.
     pub fn port(&self) -> u16 {
         self.port
     }
 
+    /// Whether the server's process is alive. It may not accept connections yet.
     pub fn is_running(&mut self) -> bool {
         self.process.as_mut().is_some_and(Process::is_alive)
     }
@@ -100,7 +101,8 @@ impl Postgres {
         Ok(())
     }
 
-    /// One step of a start that `began` then. It says whether the server accepts connections.
+    /// Starts the server if needed, and says whether it accepts connections yet. Call it again
+    /// with the same `began` until it does.
     pub fn try_start(&mut self, began: Instant) -> Result<bool> {
         if !self.is_running() {
             let has_failed = self.spawned_at.is_some_and(|spawned| spawned >= began);
@@ -113,12 +115,9 @@ impl Postgres {
             self.process = Some(self.spawn()?);
             self.spawned_at = Some(Instant::now());
         }
-        if self
-            .client("pg_isready")
-            .args(["--quiet", "--timeout=2"])
-            .status()?
-            .success()
-        {
+        let mut probe = self.client("pg_isready");
+        probe.args(["--quiet", "--timeout=2"]);
+        if probe.status()?.success() {
             return Ok(true);
         }
         ensure!(
@@ -154,26 +153,24 @@ impl Postgres {
             "--set=ON_ERROR_STOP=on",
             "--file",
         ]);
-        output_of(
-            psql.arg(file.path())
-                .env("PGPASSWORD", &self.password)
-                .env("DB_PASSWORD", &self.password),
-        )
+        psql.arg(file.path())
+            .env("PGPASSWORD", &self.password)
+            .env("DB_PASSWORD", &self.password);
+        output_of(&mut psql)
     }
 
-    /// Made under another name and then renamed, so that an interrupted first start leaves no half.
+    /// The data is made under another name and then renamed, so that an interrupted first start
+    /// leaves no half-made `data` directory.
     fn create_data(&self) -> Result<()> {
         let unfinished = self.directory.join("data.new");
         if unfinished.exists() {
             fs::remove_dir_all(&unfinished)?;
         }
-        let script = r#"exec "$0" --pgdata="$HERE/data.new" --pwfile="$HERE/password" --username=postgres \
-            --auth=scram-sha-256 --encoding=UTF8 --locale=C >&2"#;
-        output_of(&mut self.account.shell(
-            &self.directory,
-            script,
-            &self.binaries.join("initdb"),
-        )?)?;
+        let script = r#"exec "$0" --pgdata="$HERE/data.new" --pwfile="$HERE/password" \
+            --username=postgres --auth=scram-sha-256 --encoding=UTF8 --locale=C >&2"#;
+        let initdb = self.binaries.join("initdb");
+        let mut command = self.account.shell(&self.directory, script, &initdb)?;
+        output_of(&mut command)?;
         Ok(fs::rename(unfinished, self.directory.join("data"))?)
     }
 

@@ -52,19 +52,14 @@ impl Process {
     }
 
     pub(crate) fn end_with(mut self, signal: Signal) -> Result<()> {
-        if self.is_alive() {
-            let text = std::fs::read_to_string(&self.pid_file)?;
-            let pid = text
-                .lines()
-                .next()
-                .and_then(|line| line.parse().ok())
-                .filter(|pid| *pid > 1);
-            kill(
-                Pid::from_raw(pid.context("postmaster.pid holds no process id")?),
-                signal,
-            )?;
+        if !self.is_alive() {
+            return Ok(());
         }
-        Ok(())
+        let text = std::fs::read_to_string(&self.pid_file)?;
+        let first_line = text.lines().next().unwrap_or_default();
+        let pid = first_line.parse().ok().filter(|pid| *pid > 1);
+        let pid = pid.context("postmaster.pid holds no process id")?;
+        Ok(kill(Pid::from_raw(pid), signal)?)
     }
 }
 
