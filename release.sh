@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 
-cargo build --release --locked --workspace
+cargo build --release --locked --package gmap --package '*service'
 built=${CARGO_TARGET_DIR:-target}/release
 name=gmap-$("$built/gmap" --version | cut -d' ' -f2)-$(rustc --print host-tuple)
 rm -rf "dist/$name"

@@ -28,6 +28,7 @@ impl Sources {
         }
     }
 
+    /// The base file, the file over it, and the environment.
     pub fn loader(&self, built_in: &str) -> Loader {
         self.config
             .iter()

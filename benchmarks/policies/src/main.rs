@@ -201,11 +201,11 @@ fn main() {
     }
     let alone = |name| median(cases.iter().position(|case| case.0 == name).unwrap(), 0);
     println!(
-        "\nbreaker / two clock reads: {:.2} (target 1.3 or less)",
+        "\nbreaker / two clock reads: {:.2}",
         alone("breaker: gmap") / alone("two clock reads")
     );
     println!(
-        "stack / tower-resilience: {:.2} (target 0.5 or less)",
+        "stack / tower-resilience: {:.2}",
         alone("stack: gmap") / alone("stack: tower-resilience")
     );
 }

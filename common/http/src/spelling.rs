@@ -89,7 +89,7 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Respelled<A> {
     }
 }
 
-fn field_for<'k>(key: &'k str, fields: Fields) -> &'k str {
+fn field_for(key: &str, fields: Fields) -> &str {
     // `_id`, `$id` and `@type` are other programs' own marks, and no spellings of ours.
     if fields.contains(&key) || !key.starts_with(char::is_alphabetic) {
         return key;
