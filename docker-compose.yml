@@ -35,7 +35,7 @@ x-environment: &environment
   <<: *tracing
   # The service's folder is mounted here, so a change to its YAML needs no rebuild.
   # The `z` of a mount lets a container read it under SELinux.
-  SPRING_CONFIG_LOCATION: /config/application.yml
+  SPRING_CONFIG_LOCATION: /config/
   SPRING_PROFILES_ACTIVE: ${SPRING_PROFILES_ACTIVE:-}
   GMAP_ADMIN_TOKEN: ${GMAP_ADMIN_TOKEN:-}
   USERSERVICE_URL: http://userservice-app:8080/userservice

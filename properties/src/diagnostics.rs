@@ -6,7 +6,7 @@ use std::sync::Arc;
 /// Where a value was written.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Origin {
-    /// In a YAML file or text.
+    /// In a file or text.
     File {
         /// The file's path, or the name that was given to the text.
         name: Arc<str>,
@@ -58,6 +58,16 @@ pub struct Warning {
     pub key: String,
     /// What happens instead, and how to fix it.
     pub message: String,
+}
+
+impl Warning {
+    #[doc(hidden)]
+    pub fn new(key: &str, message: &str) -> Self {
+        Self {
+            key: key.to_owned(),
+            message: message.to_owned(),
+        }
+    }
 }
 
 impl fmt::Display for Warning {

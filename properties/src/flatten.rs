@@ -5,7 +5,8 @@ use crate::placeholder;
 use crate::properties::{Entry, Properties};
 
 /// The files' keys as YAML that means the same elsewhere: profiles are applied, and placeholders
-/// are filled where they can be. Environment overrides and the keys under `spring` are left out.
+/// are filled where they can be. Environment overrides, and the keys that choose files and
+/// documents, are left out.
 pub fn flatten(properties: &Properties) -> String {
     let mut yaml = String::new();
     let mut document = None;
@@ -23,10 +24,12 @@ pub fn flatten(properties: &Properties) -> String {
 }
 
 fn is_exported(entry: &Entry) -> bool {
-    let Some(first) = entry.path.first() else {
-        return false;
-    };
-    !entry.is_variable() && !entry.hidden && first.canonical != "spring"
+    let steps: Vec<_> = entry.path.iter().map(|step| &*step.canonical).collect();
+    let is_applied = matches!(
+        steps[..],
+        [] | ["spring", "profiles" | "config", ..] | ["spring", "cloud", "config", ..]
+    );
+    !entry.is_variable() && !entry.hidden && !is_applied
 }
 
 /// Indexes and exact names go in brackets, so that they are read back as they were.

@@ -1,5 +1,5 @@
-//! Reads configuration by Spring Boot's rules: YAML documents, profiles, placeholders, relaxed key
-//! names and environment overrides.
+//! Reads configuration by Spring Boot's rules: YAML and `.properties` files, imports, profiles,
+//! placeholders, relaxed key names and environment overrides.
 //!
 //! A [`Loader`] gathers [`Properties`]; a [`Binder`] reads typed values from them and remembers
 //! what was asked for, so that it can name every key that had no effect.
@@ -10,13 +10,20 @@
 
 mod binder;
 mod diagnostics;
+mod document;
 mod flatten;
+mod gather;
 mod key;
 mod loader;
+mod location;
+mod manifest;
 mod member;
 mod placeholder;
+mod platform;
 mod profiles;
 mod properties;
+mod properties_file;
+mod random;
 mod reading;
 mod section;
 mod value;
@@ -24,10 +31,13 @@ mod yaml;
 
 pub use binder::Binder;
 pub use diagnostics::{ConfigError, Origin, Warning};
+pub use document::read_text;
 pub use flatten::flatten;
 pub use key::{closest, same_name};
-pub use loader::{Loader, retain_keys};
-pub use properties::Properties;
+pub use loader::{Loader, relocatable, retain_keys};
+pub use location::EXTENSIONS;
+pub use placeholder::fill;
+pub use properties::{Properties, files_read};
 pub use reading::{Found, Setting, Unread};
 pub use section::Section;
 pub use value::{MAX_DURATION, Property};

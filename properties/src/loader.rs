@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::key::Segment;
-use crate::profiles::{self, Condition};
+use crate::document;
+use crate::gather::{Cache, Gatherer, Group, Keep, folder_of};
+use crate::location::Location;
+use crate::profiles::{self, Activation};
 use crate::properties::Entry;
 use crate::value::split_commas;
-use crate::{ConfigError, Origin, Properties, Warning, yaml};
+use crate::{ConfigError, Properties, Warning, platform, yaml};
 
-const MAX_FILE_BYTES: usize = 1 << 20;
+const LOCATION: &str = "SPRING_CONFIG_LOCATION";
+const ADDITIONAL_LOCATION: &str = "SPRING_CONFIG_ADDITIONAL_LOCATION";
+const IMPORT: &str = "SPRING_CONFIG_IMPORT";
+const JSON: &str = "SPRING_APPLICATION_JSON";
 
 /// Describes where configuration comes from. Later sources override earlier ones, and the
 /// environment overrides them all.
@@ -22,6 +25,8 @@ pub struct Loader {
     sources: Vec<Source>,
     profiles: Vec<String>,
     environment: BTreeMap<String, String>,
+    /// How many of the first sources `SPRING_CONFIG_LOCATION` replaces.
+    relocatable: usize,
 }
 
 #[derive(Clone)]
@@ -29,7 +34,7 @@ struct Source {
     path: PathBuf,
     /// Given for YAML that is not on disk.
     text: Option<String>,
-    keep: fn(&[&str]) -> bool,
+    keep: Keep,
 }
 
 impl Loader {
@@ -38,7 +43,8 @@ impl Loader {
         Self::default()
     }
 
-    /// Adds a YAML file and, for each active profile, the `NAME-PROFILE.yml` beside it.
+    /// Adds a YAML file, a `.properties` file, a ConfigMap, or a folder's `application` files.
+    /// Its imports come with it, and so do the `NAME-PROFILE` files of the active profiles.
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
         self.sources.push(Source {
             path: path.into(),
@@ -64,7 +70,9 @@ impl Loader {
         self
     }
 
-    /// Lets the process's environment override keys and fill placeholders.
+    /// Lets the process's environment override keys and fill placeholders. That includes
+    /// `SPRING_APPLICATION_JSON` and `SPRING_CONFIG_ADDITIONAL_LOCATION`. A loader with no sources
+    /// of its own reads `SPRING_CONFIG_LOCATION`.
     pub fn environment(mut self) -> Self {
         for (name, value) in std::env::vars_os() {
             self = self.variable(&name.to_string_lossy(), &value.to_string_lossy());
@@ -81,103 +89,129 @@ impl Loader {
     /// Reads the sources as they are now.
     ///
     /// # Errors
-    /// If a file cannot be read, is not YAML, or is past the bounds on size, depth and aliases.
+    /// If a file cannot be read, is malformed, or is past the bounds on size, depth and aliases.
     pub fn load(&self) -> Result<Properties, ConfigError> {
-        let mut documents_by_source = Vec::new();
-        for source in &self.sources {
-            documents_by_source.push(source.read(&source.path)?);
-        }
-        let unconditional = documents_by_source
-            .iter()
-            .flatten()
-            .filter(|document| document.condition.is_unconditional());
-        let profiles = profiles::active(&self.profiles, &self.assemble(unconditional))?;
+        // The platform and the profiles choose documents, but documents can also set them.
+        let mut cache = Cache::new();
+        let mut activation = Activation::default();
+        let unconditional = self.gather(&activation, &mut cache)?.found;
+        activation.platform = Some(platform::active(&unconditional));
+        let on_platform = self.gather(&activation, &mut cache)?.found;
+        let profiles = profiles::active(&self.profiles, &on_platform)?;
+        activation.profiles = Some(profiles.clone());
 
-        // The requested profiles for which no file or document has been seen yet.
-        let mut unused = self.profiles.clone();
-        unused.retain(|name| name != "default");
-        let mut selected = Vec::new();
-        for (source, mut documents) in self.sources.iter().zip(documents_by_source) {
-            for profile in &profiles {
-                if let Some(path) = source.profile_file(profile) {
-                    documents.extend(source.read(&path)?);
-                    unused.retain(|name| name != profile);
-                }
-            }
-            for document in documents {
-                unused.retain(|name| !document.condition.mentions(name));
-                if document.condition.holds(&profiles)? {
-                    selected.push(document);
-                }
+        let mut gatherer = self.gather(&activation, &mut cache)?;
+        gatherer.warn_of_config_server();
+        let mut properties = gatherer.found;
+        for name in &self.profiles {
+            if name != "default" && !gatherer.profiles_met.contains(name) {
+                warn_of_unused_profile(&mut properties, name);
             }
         }
-
-        let mut properties = self.assemble(selected.iter());
-        properties.warnings = warnings(&properties, &unused);
         properties.profiles = profiles;
         Ok(properties)
     }
 
-    fn assemble<'d>(&self, documents: impl Iterator<Item = &'d Document>) -> Properties {
-        let mut entries = Vec::new();
-        for (number, document) in documents.enumerate() {
-            for entry in &document.entries {
-                entries.push(Entry {
-                    document: number,
-                    ..entry.clone()
-                });
+    fn gather<'l>(
+        &self,
+        activation: &'l Activation,
+        cache: &'l mut Cache,
+    ) -> Result<Gatherer<'l>, ConfigError> {
+        let mut gatherer = Gatherer::new(activation, cache, &self.environment);
+        let (defaults, others) = self.sources.split_at(self.relocatable);
+        let is_relocated = self.relocatable > 0 || self.sources.is_empty();
+        if is_relocated && !self.variable_text(LOCATION).is_empty() {
+            self.add_locations(LOCATION, defaults, &mut gatherer)?;
+        } else {
+            add_sources(defaults, &mut gatherer)?;
+        }
+        add_sources(others, &mut gatherer)?;
+        self.add_locations(ADDITIONAL_LOCATION, &[], &mut gatherer)?;
+        let imports = Entry::variable(IMPORT, self.variable_text(IMPORT), IMPORT.to_owned());
+        gatherer.import(&imports, Path::new(""))?;
+
+        let variables = self.environment.iter();
+        let variables = variables.map(|(name, value)| Entry::variable(name, value, name.clone()));
+        gatherer.add_entries(variables.collect());
+        for mut entries in yaml::documents(JSON, self.variable_text(JSON))? {
+            // A null there overrides nothing.
+            entries.retain(|entry| !entry.value.is_empty());
+            gatherer.add_entries(entries);
+        }
+        Ok(gatherer)
+    }
+
+    /// Adds what `variable` lists. The root of the class path stands for the `defaults`.
+    fn add_locations(
+        &self,
+        variable: &str,
+        defaults: &[Source],
+        gatherer: &mut Gatherer<'_>,
+    ) -> Result<(), ConfigError> {
+        for group in split_commas(self.variable_text(variable)) {
+            let (built_in, files): (Vec<_>, Vec<_>) =
+                group.split(';').partition(|location| is_built_in(location));
+            if !built_in.is_empty() {
+                add_sources(defaults, gatherer)?;
+            }
+            if files.is_empty() {
+                continue;
+            }
+            if let Some(missing) = gatherer
+                .add_locations(&files.join(";"), Path::new(""))?
+                .first()
+            {
+                let problem = format!(
+                    "`{missing}` cannot be read; write `optional:` before a file that may be absent"
+                );
+                return Err(ConfigError::new(variable, problem));
             }
         }
-        for (name, value) in &self.environment {
-            entries.push(variable_entry(name, value));
-        }
-        Properties {
-            entries,
-            environment: self.environment.clone(),
-            ..Properties::default()
-        }
+        Ok(())
+    }
+
+    fn variable_text(&self, name: &str) -> &str {
+        self.environment.get(name).map_or("", String::as_str)
     }
 }
 
-fn variable_entry(name: &str, value: &str) -> Entry {
-    let words = name.split(['_', '.']).filter(|word| !word.is_empty());
-    Entry {
-        path: words.map(Segment::relaxed).collect(),
-        value: value.to_owned(),
-        origin: Origin::Environment {
-            variable: name.to_owned(),
-        },
-        document: usize::MAX,
-        hidden: false,
-    }
+fn is_built_in(location: &str) -> bool {
+    let location = Location::parse(location.trim());
+    let path = location.path.trim_start_matches('/');
+    location.scheme == "classpath" && (path.is_empty() || path.starts_with("application."))
 }
 
-/// Warns of profiles that select nothing, and of imports.
-fn warnings(properties: &Properties, unused_profiles: &[String]) -> Vec<Warning> {
-    let is_set = |key: &str| {
-        let first_item = format!("{key}[0]");
-        properties.lookup(key).is_some() || properties.lookup(&first_item).is_some()
-    };
-    let mut warnings = Vec::new();
-    for name in unused_profiles {
-        // A group only activates other profiles, so it needs no document of its own.
-        if is_set(&format!("spring.profiles.group.{name}")) {
-            continue;
+fn add_sources(sources: &[Source], gatherer: &mut Gatherer<'_>) -> Result<(), ConfigError> {
+    for source in sources {
+        gatherer.keep = source.keep;
+        if let Some(text) = &source.text {
+            let documents = document::parse(&source.path.display().to_string(), ".yml", text)?;
+            gatherer.add_documents(documents, Path::new(""))?;
+        } else {
+            let path = &source.path;
+            gatherer.classpath = if path.is_dir() { path } else { folder_of(path) }.to_owned();
+            gatherer.add_group(&Group::with_siblings(path))?;
         }
-        let message =
-            format!("no document or file is for the profile `{name}`, so it changes nothing");
-        warnings.push(Warning {
+    }
+    gatherer.keep = |_| true;
+    Ok(())
+}
+
+fn warn_of_unused_profile(properties: &mut Properties, name: &str) {
+    // A group only activates other profiles, so it needs no document of its own.
+    let group = format!("spring.profiles.group.{name}");
+    if properties
+        .lookup(&group)
+        .or(properties.lookup(&format!("{group}[0]")))
+        .is_none()
+    {
+        properties.warnings.push(Warning {
             key: "spring.profiles.active".to_owned(),
-            message,
+            message: format!(
+                "no document or file is for the profile `{name}`, so it changes nothing"
+            ),
         });
     }
-    if is_set("spring.config.import") {
-        warnings.push(Warning {
-            key: "spring.config.import".to_owned(),
-            message: "imports are not read, so any settings in them have no effect here".to_owned(),
-        });
-    }
-    warnings
 }
 
 /// Leaves the sources' text and the environment out, since they hold secrets.
@@ -200,59 +234,8 @@ pub fn retain_keys(mut loader: Loader, keep: fn(&[&str]) -> bool) -> Loader {
     loader
 }
 
-struct Document {
-    condition: Condition,
-    entries: Vec<Entry>,
-}
-
-impl Source {
-    fn read(&self, path: &Path) -> Result<Vec<Document>, ConfigError> {
-        let name = path.display().to_string();
-        let bytes = match &self.text {
-            Some(text) => text.as_bytes().to_vec(),
-            None => read_bounded(path)
-                .map_err(|error| ConfigError::new(&name, format!("cannot be read: {error}")))?,
-        };
-        if bytes.len() > MAX_FILE_BYTES {
-            return Err(ConfigError::new(name, "larger than 1 MiB"));
-        }
-        let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
-        let mut documents = Vec::new();
-        for mut entries in yaml::documents(&name, &text)? {
-            let condition = Condition::of(&entries)?;
-            for entry in &mut entries {
-                let steps: Vec<_> = entry
-                    .path
-                    .iter()
-                    .map(|step| step.canonical.as_str())
-                    .collect();
-                entry.hidden = !(self.keep)(&steps);
-            }
-            documents.push(Document { condition, entries });
-        }
-        Ok(documents)
-    }
-
-    fn profile_file(&self, profile: &str) -> Option<PathBuf> {
-        if self.text.is_some() {
-            return None;
-        }
-        let stem = self.path.file_stem()?.to_string_lossy();
-        let named = |extension| {
-            self.path
-                .with_file_name(format!("{stem}-{profile}.{extension}"))
-        };
-        ["yml", "yaml"]
-            .into_iter()
-            .map(named)
-            .find(|path| path.is_file())
-    }
-}
-
-fn read_bounded(path: &Path) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?
-        .take(MAX_FILE_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)?;
-    Ok(bytes)
+/// Makes the sources added so far the defaults, which `SPRING_CONFIG_LOCATION` replaces.
+pub fn relocatable(mut loader: Loader) -> Loader {
+    loader.relocatable = loader.sources.len();
+    loader
 }

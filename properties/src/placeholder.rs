@@ -1,13 +1,21 @@
 //! `${NAME:default}`, resolved only when a value is read: unset ones elsewhere do no harm.
 
-use crate::Properties;
+use crate::{Properties, random};
 
 const MAX_DEPTH: usize = 16;
 const MAX_LOOKUPS: usize = 256;
 const MAX_BYTES: usize = 1 << 20;
 
+/// Gives the text of a name, if it has one.
+type Lookup<'l> = &'l dyn Fn(&str) -> Option<String>;
+
 pub(crate) fn resolve(text: &str, properties: &Properties) -> Result<String, String> {
-    expand(text, properties, 0, &mut 0)
+    fill(text, &|name| properties.lookup(name).map(str::to_owned))
+}
+
+/// Fills the placeholders in `text`, or says why it cannot.
+pub fn fill(text: &str, lookup: Lookup<'_>) -> Result<String, String> {
+    expand(text, lookup, 0, &mut 0)
 }
 
 /// The name of a placeholder that can never match, because of a space before its colon.
@@ -19,7 +27,7 @@ pub(crate) fn padded_name(text: &str) -> Option<&str> {
 
 fn expand(
     text: &str,
-    properties: &Properties,
+    lookup: Lookup<'_>,
     depth: usize,
     lookups: &mut usize,
 ) -> Result<String, String> {
@@ -41,11 +49,12 @@ fn expand(
             Some(colon) => (&body[..colon], Some(&body[colon + 1..])),
             None => (body, None),
         };
-        let name = expand(name, properties, depth + 1, lookups)?;
-        let value = properties.lookup(&name).or(default);
+        let name = expand(name, lookup, depth + 1, lookups)?;
+        let value = lookup(&name).or_else(|| random::value(&name));
+        let value = value.as_deref().or(default);
         let value = value.ok_or_else(|| format!("${{{name}}} is not set and has no default"))?;
         result.push_str(before);
-        result.push_str(&expand(value, properties, depth + 1, lookups)?);
+        result.push_str(&expand(value, lookup, depth + 1, lookups)?);
         rest = &after[end + 1..];
     }
     result.push_str(rest);

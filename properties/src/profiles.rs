@@ -4,7 +4,7 @@ use std::iter::Peekable;
 use std::vec::IntoIter;
 
 use crate::properties::Entry;
-use crate::{Binder, ConfigError, Properties, Section};
+use crate::{Binder, ConfigError, Properties, Section, same_name};
 
 const MAX_PROFILES: usize = 64;
 const MAX_EXPRESSION_BYTES: usize = 512;
@@ -43,20 +43,25 @@ fn names(section: &Section<'_>, key: &str) -> Result<Vec<String>, ConfigError> {
     section.list(key, Vec::new())
 }
 
+/// What decides which documents apply. It is found in steps, so either part may be unknown yet.
+#[derive(Default)]
+pub(crate) struct Activation {
+    pub(crate) platform: Option<String>,
+    pub(crate) profiles: Option<Vec<String>>,
+}
+
 /// What a document says about when it applies.
+#[derive(Clone)]
 pub(crate) struct Condition {
     /// Any one of these selects the document.
-    expressions: Vec<String>,
+    pub(crate) expressions: Vec<String>,
     place: String,
-    needs_cloud_platform: bool,
+    platform: Option<String>,
 }
 
 impl Condition {
     pub(crate) fn of(document: &[Entry]) -> Result<Self, ConfigError> {
-        let properties = Properties {
-            entries: document.to_vec(),
-            ..Properties::default()
-        };
+        let properties = Properties::of(document);
         let binder = Binder::new(&properties);
         let spring = binder.section("spring");
         let modern = "config.activate.on-profile";
@@ -65,12 +70,8 @@ impl Condition {
         Ok(Self {
             expressions: names(&spring, key)?,
             place: spring.error(key, "").place,
-            needs_cloud_platform: spring.has("config.activate.on-cloud-platform"),
+            platform: spring.optional("config.activate.on-cloud-platform")?,
         })
-    }
-
-    pub(crate) fn is_unconditional(&self) -> bool {
-        self.expressions.is_empty() && !self.needs_cloud_platform
     }
 
     pub(crate) fn mentions(&self, profile: &str) -> bool {
@@ -79,8 +80,17 @@ impl Condition {
             .any(|expression| tokens(expression).iter().any(|token| token == profile))
     }
 
-    pub(crate) fn holds(&self, active: &[String]) -> Result<bool, ConfigError> {
+    pub(crate) fn holds(&self, activation: &Activation) -> Result<bool, ConfigError> {
+        if let Some(wanted) = &self.platform {
+            let platform = activation.platform.as_deref().unwrap_or_default();
+            if !same_name(wanted, platform) {
+                return Ok(false);
+            }
+        }
         let mut selected = self.expressions.is_empty();
+        let Some(active) = &activation.profiles else {
+            return Ok(selected);
+        };
         for expression in &self.expressions {
             let Some(matches) = evaluate_whole(expression, active) else {
                 let problem = format!(
@@ -90,7 +100,7 @@ impl Condition {
             };
             selected |= matches;
         }
-        Ok(selected && !self.needs_cloud_platform)
+        Ok(selected)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 
 use crate::key::{self, Segment};
 use crate::{Origin, Warning};
@@ -14,12 +15,25 @@ pub struct Properties {
     pub(crate) environment: BTreeMap<String, String>,
     pub(crate) profiles: Vec<String>,
     pub(crate) warnings: Vec<Warning>,
+    pub(crate) files: Vec<PathBuf>,
+}
+
+/// The files that were read for `properties`, imports included.
+pub fn files_read(properties: &Properties) -> &[PathBuf] {
+    &properties.files
 }
 
 impl Properties {
     /// The active profiles.
     pub fn profiles(&self) -> &[String] {
         &self.profiles
+    }
+
+    pub(crate) fn of(entries: &[Entry]) -> Self {
+        Self {
+            entries: entries.to_vec(),
+            ..Self::default()
+        }
     }
 
     /// The text that a placeholder named `name` stands for, not yet resolved itself.
@@ -58,6 +72,23 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    pub(crate) fn new(path: Vec<Segment>, value: &str, origin: Origin) -> Self {
+        Self {
+            path,
+            value: value.to_owned(),
+            origin,
+            document: 0,
+            hidden: false,
+        }
+    }
+
+    /// The entry of the environment variable `name`, which messages call `shown_as`.
+    pub(crate) fn variable(name: &str, value: &str, shown_as: String) -> Self {
+        let words = name.split(['_', '.']).filter(|word| !word.is_empty());
+        let origin = Origin::Environment { variable: shown_as };
+        Self::new(words.map(Segment::relaxed).collect(), value, origin)
+    }
+
     pub(crate) fn is_variable(&self) -> bool {
         matches!(self.origin, Origin::Environment { .. })
     }

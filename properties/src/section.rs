@@ -8,7 +8,7 @@ use crate::member::Member;
 use crate::properties::Entry;
 use crate::reading::Reading;
 use crate::value::split_commas;
-use crate::{ConfigError, Found, Property, Setting, Unread, Warning, placeholder};
+use crate::{ConfigError, Found, Origin, Property, Setting, Unread, Warning, placeholder};
 
 /// The keys below one path, from all sources.
 ///
@@ -55,6 +55,26 @@ impl<'b> Section<'b> {
     /// Whether anything is written at or below `key`.
     pub fn has(&self, key: &str) -> bool {
         !self.section(key).members.is_empty()
+    }
+
+    /// Where the first key in this section is written.
+    #[doc(hidden)]
+    pub fn origin(&self) -> Option<Origin> {
+        Some(self.members.first()?.entry.origin.clone())
+    }
+
+    /// This section's own path as a file spells it, and where; the last time, if several do.
+    #[doc(hidden)]
+    pub fn spelling(&self) -> Option<Found<Vec<String>>> {
+        let member = self
+            .members
+            .iter()
+            .rfind(|member| !member.entry.is_variable())?;
+        let steps = member.entry.path[..member.depth].iter();
+        Some(Found {
+            value: steps.map(|step| step.written.clone()).collect(),
+            origin: member.entry.origin.clone(),
+        })
     }
 
     /// The entries of a map of objects. As in Spring, a dot ends a name unless it is in brackets.

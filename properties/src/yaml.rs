@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use saphyr_parser::{Event, Parser, StrInput};
+use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
 use crate::key::{self, Segment};
 use crate::properties::Entry;
@@ -82,9 +82,9 @@ impl<'t> Reader<'t> {
             Some(map @ Node::Map(_)) => self.flatten(map, &mut Vec::new(), 0, &mut entries)?,
             Some(Node::Scalar { text, .. }) if text.is_empty() => {}
             _ => {
-                return Err(
-                    self.error("expected YAML `key: value` lines (a .properties file is not read)")
-                );
+                let problem = "expected YAML `key: value` lines; \
+                               a file of `key=value` lines must be named .properties";
+                return Err(self.error(problem));
             }
         }
         Ok(entries)
@@ -95,14 +95,16 @@ impl<'t> Reader<'t> {
         self.check_depth(depth)?;
         let (node, anchor) = match self.next()? {
             Event::Scalar(text, style, anchor, _) => {
-                let plain = style == saphyr_parser::ScalarStyle::Plain;
+                let plain = style == ScalarStyle::Plain;
                 let null = plain && matches!(&*text, "~" | "null" | "Null" | "NULL");
                 let text = if null {
                     String::new()
                 } else {
                     text.replace(AT_SIGN, "@")
                 };
-                let line = self.line;
+                // The text of `key: |` begins on the next line.
+                let is_block = matches!(style, ScalarStyle::Literal | ScalarStyle::Folded);
+                let line = self.line + usize::from(is_block);
                 (Node::Scalar { text, line }, anchor)
             }
             Event::SequenceStart(anchor, _) => {
@@ -220,13 +222,7 @@ impl<'t> Reader<'t> {
             name: Arc::clone(&self.name),
             line,
         };
-        entries.push(Entry {
-            path: path.to_vec(),
-            value: text.to_owned(),
-            origin,
-            document: 0,
-            hidden: false,
-        });
+        entries.push(Entry::new(path.to_vec(), text, origin));
         Ok(())
     }
 

@@ -5,6 +5,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 use std::{fmt, io};
 
+/// The longest `Retry-After` that is obeyed, unless `maxRetryAfter` is set.
+pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+
 /// What went wrong, as far as a policy cares.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -95,6 +98,11 @@ impl FailureSet {
         self.everything || self.kinds.contains(&kind)
     }
 
+    /// Whether `kind` was asked for by name, rather than as one of all.
+    pub(crate) fn names(&self, kind: FailureKind) -> bool {
+        self.kinds.contains(&kind)
+    }
+
     pub(crate) fn add(&mut self, other: &Self) {
         self.everything |= other.everything;
         self.kinds.extend(&other.kinds);
@@ -157,18 +165,37 @@ pub struct Failure<E> {
     pub kind: FailureKind,
     /// The error itself.
     pub error: E,
+    /// How long the dependency asked to be left alone, if it did.
+    pub retry_after: Option<Duration>,
 }
 
 impl<E> Failure<E> {
     /// Pairs `error` with `kind`.
     pub fn new(kind: FailureKind, error: E) -> Self {
-        Self { kind, error }
+        Self {
+            kind,
+            error,
+            retry_after: None,
+        }
+    }
+
+    /// Adds the wait that the dependency asked for, as with HTTP's `Retry-After`.
+    #[must_use]
+    pub fn with_retry_after(self, wait: impl Into<Option<Duration>>) -> Self {
+        Self {
+            retry_after: wait.into(),
+            ..self
+        }
     }
 }
 
 impl<E: fmt::Display> Classify for Failure<E> {
     fn kind(&self) -> FailureKind {
         self.kind
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
     }
 }
 

@@ -4,24 +4,34 @@
 mod backoff;
 mod bulkhead;
 mod circuit_breaker;
+mod classifier;
 mod error;
 mod events;
+#[cfg(feature = "metrics")]
+mod export;
 mod failure;
+#[cfg(feature = "http")]
+mod http;
 mod layer;
 mod observe;
 mod pipeline;
 mod rate_limiter;
 mod registry;
 mod retry;
+#[cfg(feature = "reqwest")]
+mod send;
 mod settings;
 mod time_limiter;
 
+#[cfg(feature = "http")]
+pub use self::http::HttpClassifier;
 pub use backoff::{Backoff, Growth};
 pub use bulkhead::{Bulkhead, BulkheadConfig, BulkheadEvent, BulkheadMetrics, BulkheadSlot};
 pub use circuit_breaker::{
     CallTotals, CircuitBreaker, CircuitBreakerConfig, CircuitBreakerEvent, CircuitBreakerMetrics,
     CircuitPermit, CircuitState, SlidingWindowType,
 };
+pub use classifier::Classifier;
 pub use error::{Error, InvalidConfig, Refusal};
 pub use events::{Event, Events, Subscription};
 pub use failure::{Classify, Failure, FailureKind, FailureSet};
@@ -34,3 +44,12 @@ pub use registry::Registry;
 pub use retry::{Retry, RetryBudget, RetryConfig, RetryEvent, RetryMetrics};
 pub use settings::{Monitoring, PolicyKind, Settings};
 pub use time_limiter::{TimeLimiter, TimeLimiterConfig, TimeLimiterEvent, TimeLimiterMetrics};
+
+/// For GMAP's own tools. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::settings::{
+        ClientTimeout, Finding, Review, Usage, class_mappings, client_timeout, instance_names,
+        like_resilience4j, members, values,
+    };
+}

@@ -127,6 +127,7 @@ impl Pipeline {
             pipeline: self,
             deadline: None,
             deadline_is_callers: false,
+            may_repeat: true,
             retry_if: None,
             record_if: None,
         }
@@ -157,6 +158,7 @@ pub struct Call<'c, T> {
     pipeline: &'c Pipeline,
     deadline: Option<Instant>,
     deadline_is_callers: bool,
+    may_repeat: bool,
     retry_if: Option<ResultTest<'c, T>>,
     record_if: Option<ResultTest<'c, T>>,
 }
@@ -179,6 +181,12 @@ impl<'c, T> Call<'c, T> {
             deadline_is_callers: true,
             ..self
         }
+    }
+
+    /// With `false`, the call is retried only if it never reached the dependency: after a
+    /// [`FailureKind::Connect`], or a refusal.
+    pub fn safe_to_repeat(self, may_repeat: bool) -> Self {
+        Self { may_repeat, ..self }
     }
 
     /// Retries results that pass `test`, as `resultPredicate` does.
@@ -256,7 +264,7 @@ impl<'c, T> Call<'c, T> {
                     .await
             }
             Policy::Retry(retry) => {
-                let mut attempts = retry.begin(self.deadline);
+                let mut attempts = retry.begin(self.deadline, self.may_repeat);
                 let mut earlier_failure = None;
                 loop {
                     let result = Box::pin(self.through(inner, operation)).await;
@@ -282,7 +290,8 @@ impl<'c, T> Call<'c, T> {
                         // An open breaker has counted that failure already.
                         Err(error)
                             if error.kind().is_local()
-                                && error.kind() != FailureKind::CircuitOpen =>
+                                && error.kind() != FailureKind::CircuitOpen
+                                && attempts.prefers_earlier_failure() =>
                         {
                             return Err(earlier_failure.unwrap_or(error));
                         }

@@ -21,6 +21,8 @@ pub struct RateLimiterConfig {
     pub limit_refresh_period: Duration,
     /// The longest wait for a permit (5s).
     pub timeout_duration: Duration,
+    /// For the simulator: sleep for the timeout before refusing, as Resilience4j does.
+    pub(crate) like_java: bool,
 }
 
 impl Default for RateLimiterConfig {
@@ -29,6 +31,7 @@ impl Default for RateLimiterConfig {
             limit_for_period: 50,
             limit_refresh_period: Duration::from_nanos(500),
             timeout_duration: Duration::from_secs(5),
+            like_java: false,
         }
     }
 }
@@ -166,9 +169,17 @@ impl RateLimiter {
     }
 
     pub(crate) async fn acquire_within(&self, time_left: Duration) -> Result<(), Refusal> {
-        let wait = self
-            .reserve(time_left)
-            .inspect_err(|_| self.0.events.publish(|| RateLimiterEvent::FailedAcquire))?;
+        let wait = match self.reserve(time_left) {
+            Ok(wait) => wait,
+            Err(refusal) => {
+                let config = self.config();
+                if config.like_java {
+                    tokio::time::sleep(config.timeout_duration).await;
+                }
+                self.0.events.publish(|| RateLimiterEvent::FailedAcquire);
+                return Err(refusal);
+            }
+        };
         if !wait.is_zero() {
             // A waiter that gives up keeps its reservation: handing it back would let two
             // callers into the period of whoever reserved last.

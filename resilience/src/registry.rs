@@ -50,8 +50,9 @@ macro_rules! accessors {
 
 impl Registry {
     /// Reads a Spring file with its profiles and environment overrides, and logs its warnings.
+    /// As in Spring, `SPRING_CONFIG_LOCATION` takes the file's place if it is set.
     pub fn from_file(path: impl Into<PathBuf>) -> Result<Self, ConfigError> {
-        Self::load(&Loader::new().file(path).environment())
+        Self::load(&gmap_properties::relocatable(Loader::new().file(path)).environment())
     }
 
     /// Like [`from_file`](Self::from_file), for text.

@@ -2,6 +2,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::error::{InvalidConfig, ensure, ensure_bounded};
+use crate::failure::MAX_RETRY_AFTER;
 use crate::{Backoff, FailureKind, FailureSet};
 
 pub(crate) const MAX_WINDOW: u32 = 1_000_000;
@@ -94,6 +95,10 @@ pub struct CircuitBreakerConfig {
     pub ignore: FailureSet,
     /// Whether an error's [`retry_after`](crate::Classify::retry_after) lengthens an open wait (yes).
     pub honor_retry_after: bool,
+    /// The longest such wait that is obeyed (60s).
+    pub max_retry_after: Duration,
+    /// For the simulator: behave as Resilience4j does, where the two differ.
+    pub(crate) like_java: bool,
 }
 
 impl Default for CircuitBreakerConfig {
@@ -114,6 +119,8 @@ impl Default for CircuitBreakerConfig {
             record: FailureSet::all(),
             ignore: FailureSet::none(),
             honor_retry_after: true,
+            max_retry_after: MAX_RETRY_AFTER,
+            like_java: false,
         }
     }
 }
@@ -131,7 +138,7 @@ pub(crate) enum Verdict {
 impl CircuitBreakerConfig {
     pub(crate) fn verdict(&self, kind: FailureKind) -> Verdict {
         match kind {
-            _ if kind.is_local() => Verdict::NotCounted,
+            _ if kind.is_local() && !self.like_java => Verdict::NotCounted,
             _ if self.ignore.contains(kind) => Verdict::Ignored,
             _ if self.record.contains(kind) => Verdict::Failure,
             _ => Verdict::Success,
@@ -185,6 +192,7 @@ impl CircuitBreakerConfig {
             "transition_to_state_after_wait_duration",
             "open or closed",
         )?;
+        ensure_bounded(self.max_retry_after, "max_retry_after")?;
         self.wait_in_open_state.validate()
     }
 }

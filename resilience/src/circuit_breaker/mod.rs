@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use gmap_properties::{MAX_DURATION, Property};
+use gmap_properties::Property;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
@@ -277,7 +277,7 @@ impl CircuitPermit<'_> {
             let has_a_say = period == machine.period;
             machine.finish(period, verdict, duration, now);
             if has_a_say && let Some(pause) = pause {
-                machine.extend_opening(now + pause.min(MAX_DURATION));
+                machine.extend_opening(now + pause.min(machine.config.max_retry_after));
             }
         });
     }

@@ -157,7 +157,7 @@ impl Machine {
             Verdict::Ignored => self.ignored.add(duration),
             Verdict::NotCounted => {}
         }
-        if period != self.period {
+        if period != self.period && !self.config.like_java {
             return;
         }
         if matches!(verdict, Verdict::Ignored | Verdict::NotCounted) {

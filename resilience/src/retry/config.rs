@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use crate::error::{InvalidConfig, ensure};
+use crate::error::{InvalidConfig, ensure, ensure_bounded};
+use crate::failure::MAX_RETRY_AFTER;
 use crate::{Backoff, FailureKind, FailureSet};
 
 /// A retry's settings. Start from [`Default`], which has Resilience4j's values.
@@ -19,6 +20,10 @@ pub struct RetryConfig {
     pub fail_after_max_attempts: bool,
     /// Whether a wait is at least the error's [`retry_after`](crate::Classify::retry_after) (yes).
     pub honor_retry_after: bool,
+    /// The longest such wait that is obeyed (60s).
+    pub max_retry_after: Duration,
+    /// For the simulator: behave as Resilience4j does, where the two differ.
+    pub(crate) like_java: bool,
     /// A cap on retries across all calls (none).
     pub budget: Option<RetryBudget>,
 }
@@ -49,6 +54,8 @@ impl Default for RetryConfig {
             ignore: FailureSet::none(),
             fail_after_max_attempts: false,
             honor_retry_after: true,
+            max_retry_after: MAX_RETRY_AFTER,
+            like_java: false,
             budget: None,
         }
     }
@@ -57,7 +64,7 @@ impl Default for RetryConfig {
 impl RetryConfig {
     pub(crate) fn retries(&self, kind: FailureKind) -> bool {
         match kind {
-            FailureKind::CircuitOpen | FailureKind::Cancelled => false,
+            FailureKind::CircuitOpen | FailureKind::Cancelled if !self.like_java => false,
             FailureKind::Paused => self.honor_retry_after,
             _ => self.retry_on.contains(kind) && !self.ignore.contains(kind),
         }
@@ -73,6 +80,7 @@ impl RetryConfig {
             )?;
             ensure(budget.reserve >= 1, "the budget's reserve", "at least 1")?;
         }
+        ensure_bounded(self.max_retry_after, "max_retry_after")?;
         self.backoff.validate()
     }
 }

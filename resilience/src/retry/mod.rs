@@ -6,7 +6,7 @@ mod event;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gmap_properties::{MAX_DURATION, Property};
+use gmap_properties::Property;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -92,10 +92,11 @@ impl Retry {
         self.0.stopped.send_replace(true);
     }
 
-    pub(crate) fn begin(&self, deadline: Option<Instant>) -> Attempts<'_> {
+    pub(crate) fn begin(&self, deadline: Option<Instant>, may_repeat: bool) -> Attempts<'_> {
         Attempts {
             retry: self,
             deadline,
+            may_repeat,
             failed: 0,
             last_error: String::new(),
         }
@@ -127,6 +128,8 @@ impl State {
 pub(crate) struct Attempts<'r> {
     retry: &'r Retry,
     deadline: Option<Instant>,
+    /// Whether an attempt that may have reached the dependency can be made again.
+    may_repeat: bool,
     failed: u32,
     last_error: String,
 }
@@ -158,6 +161,11 @@ impl Attempts<'_> {
         self.plan(None, "the result asks for a retry".to_owned(), None)
     }
 
+    /// Whether a refusal at the end gives way to the failure before it. In Java it does not.
+    pub(crate) fn prefers_earlier_failure(&self) -> bool {
+        !self.retry.0.state.lock().config.like_java
+    }
+
     /// What a call returns when its last result still asked for a retry.
     pub(crate) fn unacceptable<T, E>(&self, value: T) -> Result<T, Error<E>> {
         let fails = self.retry.0.state.lock().config.fail_after_max_attempts;
@@ -179,7 +187,10 @@ impl Attempts<'_> {
         if self.failed == 0 {
             state.earn();
         }
-        if kind.is_some_and(|kind| !state.config.retries(kind)) {
+        let was_never_sent =
+            kind.is_some_and(|kind| kind == FailureKind::Connect || kind.is_local());
+        let is_retried = kind.is_none_or(|kind| state.config.retries(kind));
+        if !(is_retried && (self.may_repeat || was_never_sent)) {
             state.metrics.failed_without_retry += 1;
             drop(state);
             shared.events.publish(|| RetryEvent::IgnoredError { error });
@@ -191,7 +202,7 @@ impl Attempts<'_> {
         let pause = pause
             .filter(|_| state.config.honor_retry_after)
             .unwrap_or_default()
-            .min(MAX_DURATION);
+            .min(state.config.max_retry_after);
         let wait = state.config.backoff.wait_after(attempts).max(pause);
         let obstacle = if attempts >= most {
             Some("no attempts left")

@@ -3,7 +3,7 @@
 use gmap_properties::{ConfigError, Unread, closest, same_name};
 
 use super::entry::{Entry, Written};
-use super::exceptions::Exceptions;
+use super::exceptions::{Exceptions, likely_kinds};
 use super::instance::Instance;
 use super::keys::{OBSOLETE, PolicyKind};
 use super::merge::{Dropped, Merged};
@@ -42,6 +42,7 @@ impl Adviser<'_> {
             kind: self.kind,
             values,
             exceptions: self.exceptions,
+            like_java: false,
         };
         for unread in &entry.unknown {
             let key = unread.rest.join(".");
@@ -79,7 +80,7 @@ impl Adviser<'_> {
             }
             for class in written.value.classes() {
                 if self.exceptions.kinds(&class).is_none() {
-                    entry.section.warn(name, unmapped(&class, written));
+                    entry.section.warn(name, unmapped(&class, name, written));
                 }
             }
         }
@@ -101,6 +102,8 @@ impl Adviser<'_> {
             unread.rest.clone()
         };
         let advice = match rest.as_slice() {
+            [_, _, ..] if is_place(&entry.name) => self.move_up(&entry.name, 1),
+            [first, _, ..] if is_place(first) => self.move_up(first, 2),
             [] => match self.guess(&entry.name) {
                 Some(key) => format!(
                     "It belongs one level down, under a name. Write {}.",
@@ -128,6 +131,24 @@ impl Adviser<'_> {
             [.., key] => self.explain_unknown_key(key, instance),
         };
         format!("ignored, as in Spring ({origin}). {advice}")
+    }
+
+    /// For an `instances` or `configs` that is indented too far.
+    fn move_up(&self, place: &str, levels: usize) -> String {
+        let other = if same_name(place, "configs") {
+            "instances"
+        } else {
+            "configs"
+        };
+        let levels = if levels == 1 {
+            "one level"
+        } else {
+            "two levels"
+        };
+        format!(
+            "`{place}` belongs beside `{other}`, {levels} up: directly under `resilience4j.{}`.",
+            self.kind
+        )
     }
 
     fn explain_unknown_key(&self, key: &str, instance: Instance<'_>) -> String {
@@ -202,7 +223,7 @@ impl Adviser<'_> {
                 let most = instance.whole("maxThreadPoolSize");
                 if core > most {
                     let problem = format!(
-                        "expected a whole number from 1 to `maxThreadPoolSize`, which is {most}"
+                        "expected a whole number from 0 to `maxThreadPoolSize`, which is {most}"
                     );
                     return Err(section.error("coreThreadPoolSize", problem));
                 }
@@ -237,6 +258,12 @@ fn warn_of_breaker_traps(entry: &Entry<'_>, instance: Instance<'_>, is_instance:
     }
 }
 
+fn is_place(name: &str) -> bool {
+    ["instances", "configs", "backends"]
+        .iter()
+        .any(|place| same_name(place, name))
+}
+
 /// A key to suggest, with the value that it has now.
 fn with_value(key: &str, instance: Instance<'_>) -> String {
     match key {
@@ -245,12 +272,13 @@ fn with_value(key: &str, instance: Instance<'_>) -> String {
     }
 }
 
-fn unmapped(class: &str, written: &Written) -> String {
+fn unmapped(class: &str, key: &str, written: &Written) -> String {
     format!(
         "`{class}` maps to no failure kind, so it matches nothing ({}). \
-         Under `gmap.exceptions`, add the line `{class}: KINDS`, \
-         where KINDS is `none` or a list such as `connect, io, timeout, http-5xx`.",
-        written.origin
+         Under `gmap.exceptions`, add a line with the kinds that it stands for, \
+         such as `{class}: {}`.",
+        written.origin,
+        likely_kinds(key)
     )
 }
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 use gmap_properties::{Binder, ConfigError, Properties, Warning};
 
 use super::advice::Adviser;
+use super::clients::{ClientTimeout, Clients};
 use super::exceptions::Exceptions;
 use super::instance::{Instance, Monitoring};
 use super::keys::PolicyKind;
-use super::merge::Merged;
 use super::module::{Entries, Module};
 use super::strays;
 use crate::RetryConfig;
@@ -17,9 +17,11 @@ use crate::RetryConfig;
 /// Every config and instance of a file, merged and checked.
 #[derive(Debug, Clone)]
 pub struct Settings {
-    modules: BTreeMap<PolicyKind, Module>,
-    exceptions: Exceptions,
-    warnings: Vec<Warning>,
+    pub(super) modules: BTreeMap<PolicyKind, Module>,
+    pub(super) exceptions: Exceptions,
+    pub(super) clients: Clients,
+    pub(super) warnings: Vec<Warning>,
+    pub(super) like_java: bool,
 }
 
 impl Settings {
@@ -44,11 +46,30 @@ impl Settings {
         }
         strays::warn_of_strays(&root);
         strays::warn_of_lost_block(&binder.section(""));
-        Ok(Self {
+        let mut settings = Self {
             modules,
             exceptions,
+            // With a binder of its own, since other libraries' keys get no warnings.
+            clients: Clients::read(&Binder::new(properties).section("")),
             warnings: binder.warnings(),
-        })
+            like_java: false,
+        };
+        settings.add_gateway_policies();
+        Ok(settings)
+    }
+
+    /// Spring Cloud Gateway makes the breakers that its routes name, each with a time limiter.
+    fn add_gateway_policies(&mut self) {
+        let mut names = self.clients.gateway_breakers.clone();
+        if let Some(breakers) = self.modules.get_mut(&PolicyKind::CircuitBreaker) {
+            names.iter().for_each(|name| breakers.declare(name));
+            names.extend(breakers.instances.keys().cloned());
+        }
+        if self.clients.gateway_limits_time
+            && let Some(limiters) = self.modules.get_mut(&PolicyKind::TimeLimiter)
+        {
+            names.iter().for_each(|name| limiters.declare(name));
+        }
     }
 
     /// Keys without effect, classes that map to nothing, and other traps.
@@ -66,9 +87,7 @@ impl Settings {
             .values_mut()
             .filter(|module| !module.is_empty())
         {
-            let mut merged = Merged::default();
-            merged.values = module.values(name).cloned().unwrap_or_default();
-            module.instances.insert(name.to_owned(), merged);
+            module.declare(name);
         }
     }
 
@@ -85,36 +104,29 @@ impl Settings {
             .map(|module| module.tags.as_slice())
     }
 
-    /// The exception classes and predicates in the pipeline `name` that map to no failure kind.
-    pub fn unmapped_classes(&self, name: &str) -> Vec<String> {
-        let mut classes = BTreeSet::new();
-        for (kind, name) in self.members(name).unwrap_or_default() {
-            let instance = self.instance(kind, &name);
-            for key in kind.keys().filter(|key| key.value_type.names_classes()) {
-                classes.extend(instance.value(key.name).classes());
-            }
-        }
-        classes
-            .into_iter()
-            .filter(|class| self.exceptions.kinds(class).is_none())
-            .collect()
-    }
-
-    /// The longest that one call through the pipeline `name` can take, if a time limiter bounds it.
+    /// The longest that one call through the pipeline `name` can take, if a time limiter or an HTTP
+    /// client's timeout in the same file bounds it.
     pub fn worst_case(&self, name: &str) -> Option<Duration> {
-        self.longest_call(name, None)
+        let attempt = self.clients.timeout(name).map(ClientTimeout::longest);
+        self.longest_call(&self.members(name).ok()?, attempt)
     }
 
     /// Like [`worst_case`](Self::worst_case), where the operation itself gives up after `attempt`.
     pub fn worst_case_with(&self, name: &str, attempt: Duration) -> Duration {
-        self.longest_call(name, Some(attempt)).unwrap_or(attempt)
+        let members = self.members(name).unwrap_or_default();
+        self.longest_call(&members, Some(attempt))
+            .unwrap_or(attempt)
     }
 
-    fn longest_call(&self, name: &str, attempt: Option<Duration>) -> Option<Duration> {
+    pub(super) fn longest_call(
+        &self,
+        members: &[(PolicyKind, String)],
+        attempt: Option<Duration>,
+    ) -> Option<Duration> {
         // From the innermost policy outwards. `None` means that nothing bounds the call so far.
         let mut longest = attempt;
-        for (kind, name) in self.members(name).ok()?.into_iter().rev() {
-            let instance = self.instance(kind, &name);
+        for (kind, name) in members.iter().rev() {
+            let instance = self.instance(*kind, name);
             longest = match kind {
                 PolicyKind::CircuitBreaker => longest,
                 PolicyKind::TimeLimiter => {
@@ -144,6 +156,7 @@ impl Settings {
             kind,
             values,
             exceptions: &self.exceptions,
+            like_java: self.like_java,
         }
     }
 

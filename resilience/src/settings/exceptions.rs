@@ -33,7 +33,7 @@ const CLASSES: &[(&str, &str, &[&str])] = &[
         &[
             TRANSPORT,
             STATUS,
-            "other retries-exceeded rate-limited bulkhead-full",
+            "other retries-exceeded circuit-open rate-limited bulkhead-full",
         ],
     ),
     (
@@ -253,5 +253,15 @@ fn named(name: &str) -> Option<FailureSet> {
                 .find(|kind| same_name(&kind.to_string(), name))?;
             Some(FailureSet::from_iter([kind]))
         }
+    }
+}
+
+/// What a team's own class most likely stands for, given the key that lists it. One that is ignored
+/// is a business error, and mapping it to outages would blind the policy.
+pub(super) fn likely_kinds(key: &str) -> &'static str {
+    if key.starts_with("ignore") {
+        "none"
+    } else {
+        "[connect, io, timeout, http-5xx]"
     }
 }

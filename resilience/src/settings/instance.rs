@@ -33,6 +33,8 @@ pub(crate) struct Instance<'s> {
     pub(super) kind: PolicyKind,
     pub(super) values: Option<&'s Values>,
     pub(super) exceptions: &'s Exceptions,
+    /// Then GMAP's own keys do nothing.
+    pub(super) like_java: bool,
 }
 
 impl Instance<'_> {
@@ -55,7 +57,7 @@ impl Instance<'_> {
         }
     }
 
-    fn number(&self, key: &str) -> f64 {
+    pub(super) fn number(&self, key: &str) -> f64 {
         if let Value::Number(number) = self.value(key) {
             number
         } else {
@@ -108,7 +110,7 @@ impl Instance<'_> {
             .find(|key| self.is_set(key));
         let growth = if self.flag("enableExponentialBackoff") {
             Growth::Exponential(self.number("exponentialBackoffMultiplier"))
-        } else if self.flag("enableLinearBackoff") {
+        } else if self.flag("enableLinearBackoff") && !self.like_java {
             Growth::Linear
         } else {
             Growth::Fixed
@@ -153,7 +155,9 @@ impl Instance<'_> {
             ignore: self
                 .kinds(&["ignoreExceptions", "ignoreExceptionPredicate"])
                 .unwrap_or_default(),
-            honor_retry_after: self.flag("honorRetryAfter"),
+            like_java: self.like_java,
+            honor_retry_after: self.flag("honorRetryAfter") && !self.like_java,
+            max_retry_after: self.time("maxRetryAfter"),
         }
     }
 
@@ -172,8 +176,10 @@ impl Instance<'_> {
                 .unwrap_or_else(FailureSet::all),
             ignore: self.kinds(&["ignoreExceptions"]).unwrap_or_default(),
             fail_after_max_attempts: self.flag("failAfterMaxAttempts"),
-            honor_retry_after: self.flag("honorRetryAfter"),
-            budget: self.is_set("retryBudgetPercent").then(budget),
+            like_java: self.like_java,
+            honor_retry_after: self.flag("honorRetryAfter") && !self.like_java,
+            max_retry_after: self.time("maxRetryAfter"),
+            budget: (self.is_set("retryBudgetPercent") && !self.like_java).then(budget),
         }
     }
 
@@ -182,6 +188,7 @@ impl Instance<'_> {
             limit_for_period: self.whole("limitForPeriod"),
             limit_refresh_period: self.time("limitRefreshPeriod"),
             timeout_duration: self.time("timeoutDuration"),
+            like_java: self.like_java,
         }
     }
 

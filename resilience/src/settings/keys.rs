@@ -185,6 +185,7 @@ const CIRCUIT_BREAKER: &[Key] = &[
     key("registerHealthIndicator", Type::Flag, "false"),
     key("allowHealthIndicatorToFail", Type::Flag, "false"),
     key("honorRetryAfter", Type::Flag, "true"),
+    key("maxRetryAfter", ANY_TIME, "60s"),
     key(
         "ignoreClassBindingExceptions",
         Type::JavaOnly("an unknown class always gives a warning"),
@@ -225,6 +226,7 @@ const RETRY: &[Key] = &[
     key("retryBudgetPercent", Type::Percent(0.0, 1000.0), ""),
     key("retryBudgetReserve", POSITIVE, "10"),
     key("honorRetryAfter", Type::Flag, "true"),
+    key("maxRetryAfter", ANY_TIME, "60s"),
 ];
 
 const RATE_LIMITER: &[Key] = &[
@@ -260,7 +262,7 @@ const THREAD_POOL_BULKHEAD: &[Key] = &[
     ),
     key(
         "coreThreadPoolSize",
-        Type::Whole(1, MAX_CONCURRENT_CALLS),
+        Type::Whole(0, MAX_CONCURRENT_CALLS),
         "",
     ),
     key("queueCapacity", Type::Whole(0, i32::MAX as u32), "100"),

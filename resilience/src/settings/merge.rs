@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gmap_properties::ConfigError;
+use gmap_properties::{ConfigError, Origin};
 
 use super::entry::{Entry, Values, Written};
 use super::keys::PolicyKind;
@@ -26,6 +26,8 @@ pub(super) struct Merged {
     /// Wait keys that a retry hands to a child that sets its own wait, in effect here or not.
     inheritable_waits: Values,
     pub(super) dropped: Vec<Dropped>,
+    /// Where the block begins.
+    pub(super) origin: Option<Origin>,
 }
 
 /// A key without effect on a block.
@@ -82,6 +84,7 @@ impl Merger<'_, '_> {
             None => Merged::default(),
         };
         merged.dropped.clear();
+        merged.origin = entry.section.origin();
 
         let wait = wait_key(self.kind);
         let cap = exponential_cap_key(self.kind);

@@ -99,6 +99,13 @@ impl Module {
         merged.map(|merged| &merged.values)
     }
 
+    /// Adds an instance as its first use would, unless there is one.
+    pub(super) fn declare(&mut self, name: &str) {
+        let config = self.configs.get(name).or(self.configs.get("default"));
+        let merged = config.cloned().unwrap_or_default();
+        self.instances.entry(name.to_owned()).or_insert(merged);
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.configs.is_empty() && self.instances.is_empty()
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use gmap_properties::{Origin, Property};
+use gmap_properties::Origin;
 use serde_json::{Map, Value as Json, json};
 
 use super::effective::Settings;
@@ -20,18 +20,13 @@ struct Treatment {
 }
 
 impl Settings {
-    /// Each instance's settings and their sources, the nesting, how each kind of failure is
-    /// treated, the longest a call can take, and the warnings. It is for people, and may change.
-    pub fn report(&self) -> String {
-        let mut text = String::new();
-        // Writing to a string cannot fail.
-        let _ = self.write_report(&mut text);
-        text
-    }
-
-    /// The same as JSON, with durations in milliseconds:
+    /// Each instance's settings and their sources as JSON, with durations in milliseconds:
     /// `{"circuitbreaker":{NAME:{KEY:VALUE}},…,"sources","order","pipelines","warnings"}`.
     pub fn report_json(&self) -> String {
+        format!("{:#}", self.json())
+    }
+
+    pub(super) fn json(&self) -> Json {
         let mut report = Map::new();
         let mut sources = json!({});
         for kind in PolicyKind::ALL {
@@ -59,7 +54,7 @@ impl Settings {
         );
         report.insert("pipelines".to_owned(), Json::Object(pipelines.collect()));
         report.insert("warnings".to_owned(), warnings.collect());
-        format!("{:#}", Json::Object(report))
+        Json::Object(report)
     }
 
     fn pipeline_json(&self, name: &str) -> Json {
@@ -72,48 +67,26 @@ impl Settings {
         json!({ "nesting": self.nesting(name), "worstCase": worst_case, "failures": failures })
     }
 
-    fn write_report(&self, out: &mut String) -> fmt::Result {
-        let order: Vec<_> = self.order().map(PolicyKind::section).collect();
-        writeln!(out, "Nesting, outermost first: {}", order.join(" > "))?;
-        if self.names().is_empty() {
-            writeln!(
-                out,
-                "\nNo instance is declared. A name gets its settings on first use."
-            )?;
-        }
+    /// Each value that is set, with its source; or with `everything`, all that there is to know.
+    pub(super) fn write_details(&self, out: &mut String, everything: bool) -> fmt::Result {
         for name in self.names() {
-            self.write_pipeline(out, name)?;
-        }
-        writeln!(out, "\nWarnings: {}", self.warnings().len())?;
-        for warning in self.warnings() {
-            writeln!(out, "  {}\n    {}", warning.key, warning.message)?;
+            writeln!(out, "\nSettings of {name}")?;
+            for (kind, _) in self.declared().filter(|(_, declared)| *declared == name) {
+                let instance = self.instance(kind, name);
+                for key in shown_keys(kind).filter(|key| everything || instance.is_set(key.name)) {
+                    let setting = format!("{kind}.{}: {}", key.name, instance.value(key.name));
+                    writeln!(out, "  {setting:<64} {}", source(instance, name, key))?;
+                }
+            }
+            if everything {
+                write_treatments(out, &self.treatments(name))?;
+            }
         }
         Ok(())
     }
 
-    fn write_pipeline(&self, out: &mut String, name: &str) -> fmt::Result {
-        writeln!(out, "\n{name}: {}", self.nesting(name))?;
-        for (kind, _) in self.declared().filter(|(_, declared)| *declared == name) {
-            writeln!(out, "  {kind}")?;
-            let instance = self.instance(kind, name);
-            for key in shown_keys(kind) {
-                let value = instance.value(key.name).to_string();
-                let source = source(instance, name, key);
-                writeln!(out, "    {:<45} {value:<12} {source}", key.name)?;
-            }
-        }
-        write_treatments(out, &self.treatments(name))?;
-        match self.worst_case(name) {
-            Some(time) => writeln!(out, "  One call takes at most {}.", time.show()),
-            None => writeln!(
-                out,
-                "  One call has no time limit: there is no time limiter of this name."
-            ),
-        }
-    }
-
     /// Such as `retry(circuitbreaker(call))`.
-    fn nesting(&self, name: &str) -> String {
+    pub(super) fn nesting(&self, name: &str) -> String {
         let mut nesting = "call".to_owned();
         for (kind, _) in self.members(name).unwrap_or_default().iter().rev() {
             nesting = format!("{kind}({nesting})");

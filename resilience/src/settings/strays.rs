@@ -10,9 +10,26 @@ pub(super) fn warn_of_strays(root: &Section<'_>) {
         let Some((first, rest)) = unread.rest.split_first() else {
             continue;
         };
-        let advice = advice(first, rest);
-        let message = format!("ignored, as in Spring ({}). {advice}", unread.origin);
+        let origin = &unread.origin;
+        let message = match java_only(&unread.rest) {
+            Some(reason) => format!("has no effect in Rust ({origin}): {reason}."),
+            None => format!("ignored, as in Spring ({origin}). {}", advice(first, rest)),
+        };
         root.warn(&unread.rest.join("."), message);
+    }
+}
+
+/// Why a key that Resilience4j does bind means nothing here.
+fn java_only(steps: &[String]) -> Option<&'static str> {
+    let path = steps.concat().to_lowercase().replace(['-', '_'], "");
+    if path.starts_with("scheduledexecutor") {
+        Some("timers run on tokio, so there is no pool of threads")
+    } else if path.starts_with("micrometertimer") {
+        Some("there is no timer policy, but a breaker times its calls")
+    } else if path.ends_with("metricslegacyenabled") {
+        Some("there is only one set of meters")
+    } else {
+        None
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod breaker;
 mod composition;
+mod findings;
+mod http;
 mod invariants;
 mod limiters;
 mod retry;

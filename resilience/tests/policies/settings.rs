@@ -131,7 +131,7 @@ fn a_key_without_effect_is_named_with_the_value_in_effect_and_the_cure() {
             retry("waitDuration: 1s, enableExponentialBackoff: true, exponentialMaxWaitDuration: 2s"),
             &["explicit"],
         ),
-        (retry("retryExceptions: [shop.Oops]"), &["`gmap.exceptions`", "`shop.Oops: KINDS`"]),
+        (retry("retryExceptions: [shop.Oops]"), &["`gmap.exceptions`", "`shop.Oops: [connect"]),
         (retry("resultPredicate: shop.Empty"), &["Call::retry_if"]),
         (retry("maxAttempts: '${TRIES :4}'"), &["TRIES is never read"]),
         ("resilience4j.retry.instances.a.b.maxAttempts: 9".into(), &["\"[a.b]\"", "`maxAttempts: 3`"]),

@@ -9,14 +9,14 @@ use gmap_core::context::Deadline;
 use gmap_core::faults::Switch;
 use gmap_core::in_flight::InFlight;
 use gmap_core::telemetry::{Calls, Counter, SPANS, traces};
-use gmap_resilience::{Bulkhead, BulkheadConfig, FailureKind};
+use gmap_resilience::{Bulkhead, BulkheadConfig, FailureKind, HttpClassifier};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::connections::Pool;
-use super::error::AttemptError;
+use super::error::{AttemptError, failure};
 use super::exchange;
 use super::request::{Reply, Request};
 use super::settings::ClientSettings;
@@ -90,7 +90,7 @@ impl Dependency {
     ) -> Result<Reply<T>, AttemptError> {
         self.check_pause()?;
         let Ok(_connection) = self.connections.acquire().await else {
-            return Err(AttemptError::new(
+            return Err(failure(
                 FailureKind::BulkheadFull,
                 "no connection was free in time",
             ));
@@ -110,7 +110,7 @@ impl Dependency {
             self.fault
                 .apply()
                 .await
-                .map_err(|injected| AttemptError::new(FailureKind::Io, injected))?;
+                .map_err(|injected| failure(FailureKind::Io, injected))?;
             self.exchange(request, deadline, &mut timing.status).await
         };
         let reply = exchange.instrument(span.clone()).await;
@@ -131,19 +131,18 @@ impl Dependency {
         status_seen: &mut Option<u16>,
     ) -> Result<Reply<T>, AttemptError> {
         let pool = self.pool.get();
-        let response = exchange::send(&pool, request, deadline).await?;
+        let response = exchange::send(&pool, request, deadline).await;
+        let response = response.map_err(|error| HttpClassifier::transport_error(&error))?;
         *status_seen = Some(response.status().as_u16());
-        let pause =
-            exchange::asked_pause(&response).map(|pause| pause.min(pool.settings.max_pause));
+        let pause = HttpClassifier::error_status(response.status(), response.headers())
+            .and_then(|error| error.retry_after)
+            .map(|pause| pause.min(pool.settings.max_pause));
         if let Some(pause) = pause {
             let mut until = self.paused_until.lock();
             *until = (*until).max(Some(Instant::now() + pause));
         }
         let reply = exchange::read(request, response, pool.settings.max_reply_bytes).await;
-        reply.map_err(|error| AttemptError {
-            retry_after: pause,
-            ..error
-        })
+        reply.map_err(|error| error.with_retry_after(pause))
     }
 
     pub(super) fn pause_left(&self) -> Option<Duration> {
@@ -156,10 +155,7 @@ impl Dependency {
             return Ok(());
         };
         self.refused_in_pause.increment();
-        Err(AttemptError {
-            retry_after: Some(left),
-            ..AttemptError::new(FailureKind::Paused, "it asked for a pause")
-        })
+        Err(failure(FailureKind::Paused, "it asked for a pause").with_retry_after(left))
     }
 
     /// Open connections are kept unless a setting changed.

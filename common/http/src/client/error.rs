@@ -1,64 +1,16 @@
 //! Why a call to a dependency gave no reply.
 
-use std::error::Error as _;
-use std::io;
 use std::time::Duration;
 
-use gmap_resilience::{Classify, Error, FailureKind, Refusal};
-
+use axum::http::StatusCode;
 use gmap_core::ApiError;
+use gmap_resilience::{Classify, Error, Failure, FailureKind, HttpClassifier, Refusal};
 
 /// One attempt's failure. Its text holds no address, since it reaches events and clients.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub(super) struct AttemptError {
-    pub(super) kind: FailureKind,
-    pub(super) message: String,
-    pub(super) retry_after: Option<Duration>,
-}
+pub(super) type AttemptError = Failure<String>;
 
-impl AttemptError {
-    pub(super) fn new(kind: FailureKind, message: impl ToString) -> Self {
-        Self {
-            kind,
-            message: message.to_string(),
-            retry_after: None,
-        }
-    }
-}
-
-impl Classify for AttemptError {
-    fn kind(&self) -> FailureKind {
-        self.kind
-    }
-
-    fn retry_after(&self) -> Option<Duration> {
-        self.retry_after
-    }
-}
-
-impl From<reqwest::Error> for AttemptError {
-    fn from(error: reqwest::Error) -> Self {
-        let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
-        let io_kind = causes()
-            .find_map(|cause| cause.downcast_ref::<io::Error>())
-            .map(io::Error::kind);
-        match (error.is_timeout(), error.is_connect()) {
-            (true, true) => Self::new(FailureKind::SocketTimeout, "no connection in time"),
-            (true, false) => Self::new(FailureKind::SocketTimeout, "no answer in time"),
-            (false, true) if causes().any(|cause| cause.to_string() == "dns error") => {
-                Self::new(FailureKind::Connect, "the host name is unknown")
-            }
-            (false, true) => Self::new(
-                FailureKind::Connect,
-                io_kind.unwrap_or(io::ErrorKind::NotConnected),
-            ),
-            (false, false) if error.is_builder() => {
-                Self::new(FailureKind::Other, "the request cannot be sent")
-            }
-            (false, false) => Self::new(FailureKind::Io, "the connection broke"),
-        }
-    }
+pub(super) fn failure(kind: FailureKind, message: impl ToString) -> AttemptError {
+    Failure::new(kind, message.to_string())
 }
 
 /// A whole call's failure, after its policies. As an [`ApiError`] it is a 503 that says why, or a 504.
@@ -116,7 +68,9 @@ impl CallError {
 /// The dependency is up, but what it says makes no sense, as with a wrong URL or a missing login.
 fn is_unusable(kind: FailureKind) -> bool {
     match kind {
-        FailureKind::Http(status) => status < 500 && status != 408 && status != 429,
+        FailureKind::Http(status) => {
+            !StatusCode::from_u16(status).is_ok_and(HttpClassifier::is_outage)
+        }
         kind => kind == FailureKind::Other,
     }
 }

@@ -1,18 +1,16 @@
 //! One request and its answer, beneath all policies and limits.
 
-use std::time::{Duration, SystemTime};
-
-use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::http::{HeaderName, StatusCode};
 use gmap_core::context::{Context, Deadline, REQUEST_ID, TIMEOUT_MS};
 use gmap_core::error::PROBLEM_TYPE_PREFIX;
 use gmap_core::telemetry::traces;
-use gmap_resilience::FailureKind;
+use gmap_resilience::{FailureKind, HttpClassifier};
 use reqwest::Response;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::connections::{Pool, SENDING};
-use super::error::AttemptError;
+use super::error::{AttemptError, failure};
 use super::request::{Reply, Request};
 
 /// It returns once the head of the answer has come.
@@ -58,36 +56,28 @@ pub(super) async fn send(
     SENDING.scope((), builder.send()).await
 }
 
-/// How long the dependency has asked to be left alone, if it has.
-pub(super) fn asked_pause(response: &Response) -> Option<Duration> {
-    match response.status() {
-        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-            retry_after(response.headers())
-        }
-        _ => None,
-    }
-}
-
 pub(super) async fn read<T: DeserializeOwned>(
     request: &Request,
     mut response: Response,
     max_bytes: usize,
 ) -> Result<Reply<T>, AttemptError> {
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
+    let broken = |error| HttpClassifier::transport_error(&error);
+    while let Some(chunk) = response.chunk().await.map_err(broken)? {
         if body.len() + chunk.len() > max_bytes {
-            return Err(AttemptError::new(FailureKind::Io, "the reply is too large"));
+            return Err(failure(FailureKind::Io, "the reply is too large"));
         }
         body.extend_from_slice(&chunk);
     }
-    interpret(request, response.status(), &body)
+    interpret(request, &response, &body)
 }
 
 fn interpret<T: DeserializeOwned>(
     request: &Request,
-    status: StatusCode,
+    response: &Response,
     body: &[u8],
 ) -> Result<Reply<T>, AttemptError> {
+    let status = response.status();
     if status.is_success() {
         let value = serde_json::from_slice(if body.is_empty() { b"null" } else { body });
         // serde's own message quotes the body, which is not for our clients to see.
@@ -97,7 +87,7 @@ fn interpret<T: DeserializeOwned>(
             } else {
                 "not JSON"
             };
-            AttemptError::new(
+            failure(
                 FailureKind::Other,
                 format!("it answered {status}, but the body is {fault}"),
             )
@@ -117,35 +107,9 @@ fn interpret<T: DeserializeOwned>(
     {
         return Ok(Reply::Problem(answer));
     }
-    let is_error = status.is_client_error() || status.is_server_error();
-    let kind = if is_error {
-        FailureKind::Http(status.as_u16())
-    } else {
-        FailureKind::Other
-    };
-    let note = if status.is_redirection() {
-        ", and redirects are not followed"
-    } else {
-        ""
-    };
-    Err(AttemptError::new(
-        kind,
-        format!("it answered {status}{note}"),
-    ))
-}
-
-/// As seconds, or as a date, which is compared with the answer's own `Date` if it has one.
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-    let value = text(header::RETRY_AFTER).filter(|value| !value.is_empty())?;
-    if value.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Some(value.parse().map_or(Duration::MAX, Duration::from_secs));
-    }
-    let now = text(header::DATE)
-        .and_then(|date| httpdate::parse_http_date(date).ok())
-        .unwrap_or_else(SystemTime::now);
-    httpdate::parse_http_date(value)
-        .ok()?
-        .duration_since(now)
-        .ok()
+    let error = HttpClassifier::error_status(status, response.headers());
+    Err(error.unwrap_or_else(|| {
+        let message = format!("it answered {status}, and redirects are not followed");
+        failure(FailureKind::Other, message)
+    }))
 }

@@ -37,7 +37,7 @@ impl Client {
     }
 
     /// Sends `request` through the policies, and reads the answer as JSON. A request that is not
-    /// safe to repeat is not retried.
+    /// safe to repeat is retried only if it was never sent.
     pub async fn send<T: DeserializeOwned>(
         &self,
         request: &Request,
@@ -73,10 +73,7 @@ impl Client {
             dependency.refused_for_room.increment();
             return Err(self.failure(request, &Refusal::BulkheadFull.into(), 0));
         };
-        let mut pipeline = self.pipeline.get();
-        if !request.is_safe_to_repeat() {
-            pipeline = Arc::new(pipeline.without_retry());
-        }
+        let pipeline = self.pipeline.get();
         let deadline = Deadline::current().map(|whole| Deadline {
             at: whole.at - whole.budget.mul_f64(RESERVE),
             ..whole
@@ -93,6 +90,7 @@ impl Client {
             let reply = dependency.attempt(request, deadline).await?;
             Ok((reply, began))
         };
+        let call = call.safe_to_repeat(request.is_safe_to_repeat());
         let result = call.run(attempt).await;
         result.map_err(|error| self.failure(request, &error, attempts.load(Relaxed)))
     }
@@ -108,7 +106,7 @@ impl Client {
         let mut status = None;
         let exchange = self.dependency.exchange(request, None, &mut status);
         match tokio::time::timeout(UNGUARDED_TIMEOUT, exchange).await {
-            Ok(reply) => reply.map_err(|error| error.message),
+            Ok(reply) => reply.map_err(|error| error.error),
             Err(_) => Err("no answer in time".to_owned()),
         }
     }

@@ -4,10 +4,10 @@ use axum::Json;
 use gmap_core::report::{Step, Table, Tone, breaker_in_words, rounded};
 use gmap_core::telemetry::Samples;
 use gmap_resilience::CircuitBreaker;
+use gmap_resilience::HttpClassifier;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::error::AttemptError;
 use super::exchange;
 use super::guarded::{Client, UNGUARDED_TIMEOUT};
 use super::request::Request;
@@ -146,7 +146,7 @@ async fn probe(client: &Client) -> Option<Result<(), String>> {
         match tokio::time::timeout(UNGUARDED_TIMEOUT, exchange::send(&pool, &request, None)).await {
             Ok(Ok(response)) if response.status().is_success() => Ok(()),
             Ok(Ok(response)) => Err(format!("it answered {}", response.status())),
-            Ok(Err(error)) => Err(AttemptError::from(error).message),
+            Ok(Err(error)) => Err(HttpClassifier::transport_error(&error).error),
             Err(_) => Err("no answer in time".to_owned()),
         },
     )

@@ -1,6 +1,7 @@
 //! What is asked of a dependency, and what comes back.
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
+use gmap_resilience::HttpClassifier;
 use serde_json::Value;
 
 use crate::path_step::path_step;
@@ -91,9 +92,7 @@ impl Request {
     }
 
     pub(super) fn is_safe_to_repeat(&self) -> bool {
-        let has_key =
-            self.idempotency_key.is_some() || self.headers.contains_key("idempotency-key");
-        self.method.is_idempotent() || has_key
+        self.idempotency_key.is_some() || HttpClassifier::may_repeat(&self.method, &self.headers)
     }
 }
 

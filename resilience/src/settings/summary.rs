@@ -1,0 +1,106 @@
+//! One policy's settings, in a line of plain words.
+
+use std::time::Duration;
+
+use gmap_properties::Property;
+
+use super::instance::Instance;
+use super::keys::PolicyKind;
+use crate::{Backoff, Growth, SlidingWindowType};
+
+pub(super) fn summary(instance: Instance<'_>) -> String {
+    match instance.kind {
+        PolicyKind::Retry => retry(instance),
+        PolicyKind::CircuitBreaker => circuit_breaker(instance),
+        PolicyKind::TimeLimiter => {
+            format!("gives up after {}", instance.time("timeoutDuration").show())
+        }
+        PolicyKind::RateLimiter => {
+            let limiter = instance.rate_limiter();
+            let period = limiter.limit_refresh_period.show();
+            format!(
+                "{} calls each {period}; {}",
+                limiter.limit_for_period,
+                others(limiter.timeout_duration)
+            )
+        }
+        PolicyKind::Bulkhead => {
+            let bulkhead = instance.bulkhead();
+            format!(
+                "{} calls at once; {}",
+                bulkhead.max_concurrent_calls,
+                others(bulkhead.max_wait_duration)
+            )
+        }
+        PolicyKind::ThreadPoolBulkhead => {
+            let pool = instance.bulkhead();
+            format!(
+                "{} calls at once, and a queue of {}",
+                pool.max_concurrent_calls, pool.queue_capacity
+            )
+        }
+    }
+}
+
+fn retry(instance: Instance<'_>) -> String {
+    let retry = instance.retry();
+    match retry.max_attempts {
+        1 => "1 attempt".to_owned(),
+        attempts => format!(
+            "{attempts} attempts, with a wait of {}",
+            waits(retry.backoff)
+        ),
+    }
+}
+
+fn circuit_breaker(instance: Instance<'_>) -> String {
+    let breaker = instance.circuit_breaker();
+    let size = breaker.sliding_window_size;
+    let window = match breaker.sliding_window_type {
+        SlidingWindowType::CountBased => format!("the last {size} calls"),
+        SlidingWindowType::TimeBased => format!(
+            "the last {size}s of calls (at least {})",
+            breaker.minimum_number_of_calls
+        ),
+    };
+    let mut text = format!(
+        "opens when {}% of {window} fail",
+        breaker.failure_rate_threshold
+    );
+    if instance.is_set("slowCallDurationThreshold") || instance.is_set("slowCallRateThreshold") {
+        let threshold = breaker.slow_call_duration_threshold.show();
+        text += &format!(
+            " or {}% take over {threshold}",
+            breaker.slow_call_rate_threshold
+        );
+    }
+    text += &format!(", for {}", waits(breaker.wait_in_open_state));
+    if instance.is_set("initialState") {
+        text += &format!("; it starts {}", breaker.initial_state);
+    }
+    text
+}
+
+fn waits(backoff: Backoff) -> String {
+    let mut text = backoff.wait.show();
+    if let Some(jitter) = backoff.jitter {
+        text += &format!(" ± {}%", (jitter * 100.0).round());
+    }
+    match backoff.growth {
+        Growth::Fixed => {}
+        Growth::Linear => text += " that grows by as much each time",
+        Growth::Exponential(multiplier) => text += &format!(" that grows {multiplier}-fold"),
+    }
+    if let Some(cap) = backoff.max_wait {
+        text += &format!(", up to {}", cap.show());
+    }
+    text
+}
+
+fn others(wait: Duration) -> String {
+    if wait.is_zero() {
+        "others are refused".to_owned()
+    } else {
+        format!("others wait up to {}", wait.show())
+    }
+}
