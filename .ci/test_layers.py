@@ -65,7 +65,11 @@ class Crate:
         inline = [path.split("::") for path in re.findall(r"(?<![\w:])\w+(?:::\w+)+", code)]
         words = set(re.findall(r"\w+", code))
         # A name that is only passed on is no dependency; a private import always is.
-        private = [path for tree in re.findall(r"^use ([^;]+);", self.code[module], re.MULTILINE) for path in flatten(tree)]
+        private = [
+            path
+            for tree in re.findall(r"^use ([^;]+);", self.code[module], re.MULTILINE)
+            for path in flatten(tree)
+        ]
         used = [path for path in self.uses(module) if path[-1] in words]
         return {self.home(module, path) for path in private + used + inline} - {None, module}
 

@@ -1,13 +1,15 @@
 """The monitor and Swagger UI in headless Chromium. Screenshots go to target/ci/screenshots."""
 
+import itertools
 import shutil
+import subprocess
 
 import pytest
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
-from conftest import ROOT, eventually
+from conftest import GMAP, ROOT, eventually
 
 SHORT_WAITS = "resilience4j.retry.instances.bidservice.waitDuration: 1s\n"
 
@@ -147,3 +149,24 @@ def test_swaggers_examples_create_a_tenant_and_a_bid(up, page):
         page.shows(f"{block} .live-responses-table .response-col_status", "201")
         page.assert_is_self_contained()
     page.look("swagger", 1366, 1500, "light")
+
+
+def test_a_report_fits_the_screen_and_no_labels_collide(page, tmp_path):
+    fix = (
+        "resilience4j.circuitbreaker.instances.pricing: {recordExceptions: all, waitDurationInOpenState: 9s}"
+    )
+    (tmp_path / "fix.yml").write_text(fix)
+    flags = ["--compare=fix.yml", "--report=report.html"]
+    subprocess.run([GMAP, "simulate", ROOT / "examples/shop/day.yml", *flags], cwd=tmp_path, check=False)
+    page.driver.get((tmp_path / "report.html").as_uri())
+    page.shows("table", "Settings that differ")
+    page.look("report-phone", 390, 800, "dark")
+    page.look("report", 1200, 1400, "light")
+    script = "return [...document.querySelectorAll('text')].map(e => e.getBoundingClientRect().toJSON())"
+    for a, b in itertools.combinations(page.driver.execute_script(script), 2):
+        assert (
+            a["right"] <= b["left"]
+            or b["right"] <= a["left"]
+            or a["bottom"] <= b["top"]
+            or b["bottom"] <= a["top"]
+        )

@@ -5,6 +5,7 @@ import subprocess
 import urllib.error
 
 import pytest
+
 from conftest import ROOT, eventually, free_port
 
 BID = {"bidname": "roof", "tenant": {"tenantId": "acme"}}
@@ -75,12 +76,16 @@ def test_a_private_authority_is_named_as_the_cause_and_works_with_sslrootcert(sp
     new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
     for arguments in (
         "-subj /CN=authority -keyout ca.key -out ca.pem",
-        "-subj /CN=localhost -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key "
-        "-addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE",
+        (
+            "-subj /CN=localhost -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key "
+            "-addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE"
+        ),
     ):
         subprocess.run(f"{new} {arguments}".split(), cwd=system.folder, check=True, capture_output=True)
     (system.folder / "server.key").chmod(0o644)
-    tls = "client_tls_sslmode = require\nclient_tls_key_file = server.key\nclient_tls_cert_file = server.pem\n"
+    tls = (
+        "client_tls_sslmode = require\nclient_tls_key_file = server.key\nclient_tls_cert_file = server.pem\n"
+    )
     url = start_pgbouncer(spawn, system, tls) + "?sslmode=verify-full"
 
     for option, status, cause in [("", 1, "unknown authority"), ("&sslrootcert=no.pem", 2, "no.pem")]:

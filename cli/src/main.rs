@@ -1,10 +1,12 @@
-//! `gmap`: runs GMAP without Docker, reports on Resilience4j files, and runs outage drills.
+//! `gmap`: runs GMAP without Docker, and explains, predicts, fixes and proves any service's settings.
 //!
 //! Exit status: 0 fine, 1 a check failed, 2 bad usage or input.
 
 mod config;
 mod drills;
 mod overlay;
+mod predict;
+mod results;
 mod services;
 mod stack;
 
@@ -48,9 +50,13 @@ enum Command {
     Start(stack::PartArguments),
     /// Crash one part with `kill -9`; it stays down until it is started again
     Kill(stack::PartArguments),
-    /// Show what a Resilience4j file really sets, and its traps
+    /// Show what Resilience4j files really set, and what will go wrong in an outage
     Config(config::Arguments),
-    /// Break a throw-away stack under load, and check its promises
+    /// Predict an outage from the settings, in a second
+    Simulate(predict::SimulateArguments),
+    /// Find the smallest change to the settings that meets a scenario's target
+    Tune(predict::TuneArguments),
+    /// Break your service's dependency, or GMAP's, under load, and check what must hold
     Drill(drills::Arguments),
     #[command(hide = true)]
     Serve(services::ServeArguments),
@@ -64,6 +70,8 @@ fn main() -> ExitCode {
         Command::Start(arguments) => block_on(stack::ask(Action::Start, arguments)),
         Command::Kill(arguments) => block_on(stack::ask(Action::Kill, arguments)),
         Command::Config(arguments) => config::report(&arguments),
+        Command::Simulate(arguments) => predict::simulate(&arguments),
+        Command::Tune(arguments) => predict::tune(&arguments),
         Command::Drill(arguments) => block_on(drills::run(arguments)),
         Command::Serve(arguments) => services::serve(&arguments),
     };

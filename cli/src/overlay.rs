@@ -9,6 +9,7 @@ use gmap_common::Service;
 use gmap_common::internal::Inspection;
 use gmap_common::internal::{Sources, TIMEOUTS};
 use gmap_properties::{Loader, retain_keys};
+use gmap_resilience::internal::client_timeout;
 use gmap_resilience::{Policy, Registry, Settings, Warning};
 
 /// The time for one attempt where the file has no time limiter: the client's default read timeout.
@@ -19,7 +20,7 @@ pub(crate) struct Overlay {
     /// The profiles to activate, such as `production`
     #[arg(long, value_name = "NAMES")]
     pub(crate) profile: Option<String>,
-    /// A YAML file whose resilience4j, gmap and logging keys are laid over the defaults
+    /// A Spring file whose resilience4j, gmap and logging keys are laid over the defaults
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
     /// Guard the tenant lookup with this instance of the file, and with nothing that the file lacks
@@ -90,7 +91,8 @@ pub(crate) fn base_loader(
 fn is_taken_from_users_file(key: &[&str]) -> bool {
     matches!(
         key,
-        ["gmap" | "logging", ..] | ["spring", "profiles" | "application", ..]
+        ["gmap" | "logging" | "feign", ..]
+            | ["spring", "profiles" | "application" | "cloud" | "http", ..]
     ) || key.iter().any(|step| step.starts_with("resilience"))
 }
 
@@ -111,9 +113,12 @@ fn settings_for_instance(registry: &Registry, instance: &str) -> Result<String> 
             read_timeout = read_timeout.max(limit + Duration::from_secs(1));
         }
     }
-    let read_timeout = read_timeout.min(*TIMEOUTS.end());
-    let longest = registry
-        .settings()
+    let settings = registry.settings();
+    let client = client_timeout(&settings, instance).filter(|client| client.origin.is_some());
+    let read_timeout = client
+        .map_or(read_timeout, |client| client.read)
+        .min(*TIMEOUTS.end());
+    let longest = settings
         .worst_case_with(instance, read_timeout)
         .min(*TIMEOUTS.end());
     // A call gets nine tenths of the deadline.

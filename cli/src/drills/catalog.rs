@@ -1,6 +1,7 @@
 //! The drills there are.
 
 use anyhow::{Context, Result};
+use serde_json::{Value, json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Drill {
@@ -32,7 +33,7 @@ impl Drill {
         }
         let unknown = || {
             format!(
-                "there is no drill named `{name}`; choose all, {}",
+                "there is no file or drill named `{name}`; the drills are all, {}",
                 Self::ALL.map(Self::name).join(", ")
             )
         };
@@ -66,4 +67,15 @@ impl Drill {
             Self::NoisyTenant => ("noisy-tenant", "one tenant floods bidservice"),
         }
     }
+}
+
+pub(super) fn list(as_json: bool) -> String {
+    if as_json {
+        let describe =
+            |drill: Drill| json!({ "drill": drill.name(), "breaks": drill.what_breaks() });
+        return Value::from_iter(Drill::ALL.map(describe)).to_string();
+    }
+    Drill::ALL
+        .map(|drill| format!("{:<19} {}", drill.name(), drill.what_breaks()))
+        .join("\n")
 }

@@ -1,39 +1,62 @@
-//! Sends requests at fixed rates, without waiting for answers, and watches bidservice meanwhile.
+//! The bids and other requests of GMAP's own drills.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use anyhow::Result;
+use gmap_drill::Arrivals;
+use gmap_drill::engine::{Client, Stream, Ticket};
+use gmap_drill::record::{Answer, Labels, Traffic};
+use parking_lot::Mutex;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, sleep_until};
-use tokio_util::task::TaskTracker;
+use tokio::time::sleep;
 
 use super::api::{Api, BIDSERVICE, USERSERVICE, retry_for};
 use super::catalog::Drill;
-use super::plan::{BROKEN, Plan};
-use super::record::{Answer, BreakerChange, Kind, Recorder, Sample};
+use super::plan::{BROKEN, PHASES, Plan};
+
+/// A bid of a tenant that bidservice has seen before.
+pub(super) const BID: Traffic = Traffic::Load;
+/// A bid of a tenant that it has not, which may be deferred.
+pub(super) const NEWCOMER: Traffic = Traffic::MarkedLoad;
+/// A bid of the noisy tenant.
+pub(super) const FLOOD: Traffic = Traffic::Noise;
+
+pub(super) const LABELS: Labels = &[
+    (Answer::Success, "live"),
+    (Answer::Fallback, "stale"),
+    (Answer::Deferred, "pending"),
+    (Answer::Throttled, "throttled"),
+    (Answer::Refused, "refused"),
+    (Answer::Error, "failed"),
+];
 
 const KNOWN_TENANTS: u64 = 10;
 const NEWCOMERS: u64 = 5;
+/// One bid in so many is a newcomer's. They are part of the rate, since they feed the same breaker.
+const NEWCOMER_EVERY: u64 = 10;
 const PROBES_PER_SECOND: f64 = 5.0;
-const WATCH_EVERY: Duration = Duration::from_millis(100);
 /// How long a client of `bidservice-killed` goes on repeating a bid.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-#[derive(Clone)]
-pub(super) struct Load {
-    pub(super) api: Api,
-    pub(super) plan: Plan,
-    pub(super) recorder: Arc<Recorder>,
-    /// Requests that are not answered yet.
-    pub(super) requests: TaskTracker,
+pub(super) struct Bidder {
+    api: Api,
+    drill: Drill,
+    deadline: Duration,
+    admits_newcomers: AtomicBool,
+    /// Bids since newcomers were admitted.
+    bids_among_newcomers: AtomicU64,
+    /// Each bid that got a 201 or 202: its unique name, and the id that it was given.
+    pub(super) acknowledged: Mutex<Vec<(String, i64)>>,
 }
 
-fn tenant(kind: Kind, number: u64) -> String {
-    match kind {
-        Kind::Newcomer => format!("newcomer-{}", number % NEWCOMERS),
-        Kind::Flood => "noisy".to_owned(),
+fn tenant(traffic: Traffic, number: u64) -> String {
+    match traffic {
+        NEWCOMER => format!("newcomer-{}", number / NEWCOMER_EVERY % NEWCOMERS),
+        FLOOD => "noisy".to_owned(),
         _ => format!("tenant-{}", number % KNOWN_TENANTS),
     }
 }
@@ -44,12 +67,12 @@ fn bid(name: &str, tenant: &str) -> Value {
 
 /// Creates the tenants, and has bidservice meet all but the newcomers.
 pub(super) async fn create_tenants(api: &Api) -> Result<()> {
-    for (kind, count) in [
-        (Kind::Bid, KNOWN_TENANTS),
-        (Kind::Newcomer, NEWCOMERS),
-        (Kind::Flood, 1),
+    for (traffic, count, step) in [
+        (BID, KNOWN_TENANTS, 1),
+        (NEWCOMER, NEWCOMERS, NEWCOMER_EVERY),
+        (FLOOD, 1, 1),
     ] {
-        for tenant in (0..count).map(|number| tenant(kind, number)) {
+        for tenant in (0..count).map(|number| tenant(traffic, number * step)) {
             api.call(
                 Method::POST,
                 USERSERVICE,
@@ -57,7 +80,7 @@ pub(super) async fn create_tenants(api: &Api) -> Result<()> {
                 Some(json!({ "tenantId": tenant })),
             )
             .await?;
-            if kind != Kind::Newcomer {
+            if traffic != NEWCOMER {
                 let first_bid = bid(&format!("first-of-{tenant}"), &tenant);
                 // A rate limiter may want a pause between lookups.
                 let send = async || {
@@ -71,156 +94,114 @@ pub(super) async fn create_tenants(api: &Api) -> Result<()> {
     Ok(())
 }
 
-impl Load {
-    /// Sends until it is dropped.
-    pub(super) async fn send_in(self, phase: usize) {
-        let mut streams = vec![(Kind::Bid, self.plan.rate_in(phase))];
-        match (self.plan.drill, phase) {
-            (Drill::NoisyTenant, BROKEN) => streams.push((Kind::Flood, self.plan.flood)),
-            (Drill::Hung, BROKEN) => streams.push((Kind::Read, PROBES_PER_SECOND)),
-            (Drill::Overload, BROKEN) => streams.push((Kind::Health, PROBES_PER_SECOND)),
-            _ => {}
-        }
-        let streams = streams
-            .into_iter()
-            .filter(|(_, rate)| *rate > 0.0)
-            .map(|(kind, rate)| self.stream(phase, kind, rate));
-        futures_util::future::join_all(streams).await;
+pub(super) fn streams(plan: &Plan) -> Vec<Stream> {
+    let stream = |traffic, rate_in: &dyn Fn(usize) -> f64| Stream {
+        traffic,
+        rates: (0..PHASES.len()).map(rate_in).collect(),
+        // Half a step in, so that none is due at the very moment when the next phase begins.
+        arrivals: Arrivals::even(0.5),
+    };
+    let in_outage =
+        |traffic, rate| stream(traffic, &|phase| if phase == BROKEN { rate } else { 0.0 });
+    let mut streams = vec![stream(BID, &|phase| plan.rate_in(phase))];
+    match plan.drill {
+        Drill::NoisyTenant => streams.push(in_outage(FLOOD, plan.flood)),
+        Drill::Hung | Drill::Overload => streams.push(in_outage(Traffic::Probe, PROBES_PER_SECOND)),
+        _ => {}
+    }
+    streams
+}
+
+impl Client for Bidder {
+    fn patience(&self) -> Duration {
+        self.deadline + PATIENCE
     }
 
-    /// Sends bids for tenants that bidservice has never met, until it is dropped. It does nothing
-    /// in the drills that defer no bids.
-    pub(super) async fn send_newcomers_in(self, phase: usize) {
-        if phase == BROKEN && matches!(self.plan.drill, Drill::Down | Drill::Hung) {
-            // The floor gives a short outage at a low rate some bids to defer.
-            self.stream(phase, Kind::Newcomer, (self.plan.rate / 10.0).max(2.0))
-                .await;
+    async fn request(self: Arc<Self>, mut ticket: Ticket) {
+        let phase = usize::from(ticket.sample.phase);
+        if ticket.sample.traffic == BID && phase == BROKEN && self.is_newcomers_turn() {
+            ticket.sample.traffic = NEWCOMER;
         }
-    }
-
-    async fn stream(&self, phase: usize, kind: Kind, rate: f64) {
-        let began = Instant::now();
-        for number in 0.. {
-            // Half a step in, so that none is due at the very moment when the next phase begins.
-            let due = began + Duration::from_secs_f64((number as f64 + 0.5) / rate);
-            sleep_until(due).await;
-            let load = self.clone();
-            self.requests
-                .spawn(async move { load.request(phase, kind, number, due).await });
-        }
-    }
-
-    async fn request(&self, phase: usize, kind: Kind, number: u64, due: Instant) {
-        let name = format!("{kind:?}-{phase}-{number}");
-        let repeats = self.plan.drill == Drill::Killed;
-        let mut answer = self.try_once(kind, number, &name).await;
-        while repeats && !answer.is_success() && due.elapsed() < PATIENCE {
+        let (traffic, number) = (ticket.sample.traffic, ticket.number);
+        let repeats = self.drill == Drill::Killed;
+        let mut answer = self.try_once(traffic, number).await;
+        while repeats && !answer.is_success() && ticket.waited() < PATIENCE.as_secs_f64() {
             sleep(Duration::from_millis(200)).await;
-            answer = self.try_once(kind, number, &name).await;
+            answer = self.try_once(traffic, number).await;
         }
-        let sent = (due - self.recorder.began).as_secs_f64();
-        self.recorder.record.lock().samples.push(Sample {
-            kind,
-            phase,
-            sent,
-            answered: self.recorder.now(),
-            answer,
-        });
+        ticket.answer(answer);
         // A kill seldom falls between a commit and its answer. To test that case, every tenth
         // client repeats its bid as if the answer had been lost.
         if repeats && number.is_multiple_of(10) {
             sleep(Duration::from_secs(2)).await;
-            self.try_once(kind, number, &name).await;
-        }
-    }
-
-    async fn try_once(&self, kind: Kind, number: u64, name: &str) -> Answer {
-        let post = || {
-            let request = self.api.request(Method::POST, BIDSERVICE, "/bid");
-            request
-                .header("idempotency-key", name)
-                .json(&bid(name, &tenant(kind, number)))
-        };
-        let request = match kind {
-            Kind::Bid | Kind::Flood => post(),
-            Kind::Newcomer => post().header("prefer", "respond-async"),
-            Kind::Read => self.api.request(Method::GET, BIDSERVICE, "/bid?limit=10"),
-            Kind::Health => self
-                .api
-                .request(Method::GET, BIDSERVICE, "/actuator/health"),
-        };
-        let (answer, body) = exchange(request).await;
-        if answer.is_success()
-            && let Some(id) = body["id"].as_i64()
-        {
-            self.recorder
-                .record
-                .lock()
-                .acknowledged
-                .push((name.to_owned(), id));
-        }
-        answer
-    }
-
-    /// Notes the breaker's state and the calls to userservice, until it is dropped.
-    pub(super) async fn watch(self, breaker: Option<String>) {
-        let mut last_reading = self.read_calls().await.unwrap_or(0.0);
-        let mut total = 0;
-        loop {
-            if let Some(reading) = self.read_calls().await {
-                // A restarted service counts from zero.
-                let new_calls = if reading < last_reading {
-                    reading
-                } else {
-                    reading - last_reading
-                };
-                total += new_calls as u64;
-                last_reading = reading;
-                let mut record = self.recorder.record.lock();
-                record.calls.push((self.recorder.now(), total));
-            }
-            if let Ok(all) = self.api.get(BIDSERVICE, "/actuator/circuitbreakers").await
-                && let Some(name) = &breaker
-            {
-                let state = all["circuitBreakers"][name]["state"].as_str();
-                self.note_breaker(state.unwrap_or_default());
-            }
-            sleep(WATCH_EVERY).await;
-        }
-    }
-
-    /// The calls to userservice that bidservice has counted since it started.
-    async fn read_calls(&self) -> Option<f64> {
-        let path = "/actuator/metrics/http.client.requests";
-        let meter = self.api.get(BIDSERVICE, path).await.ok()?;
-        meter["measurements"][0]["value"].as_f64()
-    }
-
-    fn note_breaker(&self, state: &str) {
-        let mut record = self.recorder.record.lock();
-        let at = self.recorder.now();
-        if record.breaker_at(at) != Some(state) {
-            let state = state.to_owned();
-            record.breaker.push(BreakerChange { at, state });
+            self.try_once(traffic, number).await;
         }
     }
 }
 
-async fn exchange(request: RequestBuilder) -> (Answer, Value) {
-    let Ok(response) = request.send().await else {
-        return (Answer::Failed, Value::Null);
-    };
+impl Bidder {
+    pub(super) fn new(api: Api, drill: Drill, deadline: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            api,
+            drill,
+            deadline,
+            admits_newcomers: AtomicBool::new(false),
+            bids_among_newcomers: AtomicU64::new(0),
+            acknowledged: Mutex::default(),
+        })
+    }
+
+    /// The next bid is a newcomer's, so that even a short outage has one to defer.
+    pub(super) fn admit_newcomers(&self) {
+        self.admits_newcomers.store(true, Relaxed);
+    }
+
+    fn is_newcomers_turn(&self) -> bool {
+        self.admits_newcomers.load(Relaxed)
+            && self
+                .bids_among_newcomers
+                .fetch_add(1, Relaxed)
+                .is_multiple_of(NEWCOMER_EVERY)
+    }
+
+    async fn try_once(&self, traffic: Traffic, number: u64) -> Answer {
+        let name = format!("{traffic:?}-{number}");
+        let post = || {
+            let request = self.api.request(Method::POST, BIDSERVICE, "/bid");
+            request
+                .header("idempotency-key", &name)
+                .json(&bid(&name, &tenant(traffic, number)))
+        };
+        let request = match (traffic, self.drill) {
+            (BID | FLOOD, _) => post(),
+            (NEWCOMER, _) => post().header("prefer", "respond-async"),
+            (Traffic::Probe, Drill::Hung) => {
+                self.api.request(Method::GET, BIDSERVICE, "/bid?limit=10")
+            }
+            (Traffic::Probe, _) => self
+                .api
+                .request(Method::GET, BIDSERVICE, "/actuator/health"),
+        };
+        let Ok((answer, body)) = exchange(request).await else {
+            return Answer::Unanswered;
+        };
+        if answer.is_success()
+            && let Some(id) = body["id"].as_i64()
+        {
+            self.acknowledged.lock().push((name, id));
+        }
+        answer
+    }
+}
+
+async fn exchange(request: RequestBuilder) -> reqwest::Result<(Answer, Value)> {
+    let response = request.send().await?;
     let status = response.status().as_u16();
-    let Ok(body) = response.json::<Value>().await else {
-        return (Answer::Failed, Value::Null);
-    };
+    let body: Value = response.json().await?;
     let answer = match (status, body["tenantCheck"].as_str()) {
-        (202, _) => Answer::Pending,
-        (201, Some("stale")) => Answer::Stale,
-        (200 | 201, _) => Answer::Live,
-        (429, _) => Answer::Throttled,
-        (503 | 504, _) => Answer::Refused,
-        _ => Answer::Failed,
+        (202, _) => Answer::Deferred,
+        (201, Some("stale")) => Answer::Fallback,
+        _ => Answer::of_status(status),
     };
-    (answer, body)
+    Ok((answer, body))
 }

@@ -1,89 +1,168 @@
-//! `gmap drill`: breaks a throw-away stack under load, and checks its promises.
+//! `gmap drill`: breaks the user's service, or a throw-away GMAP, under load.
 
 mod api;
 mod catalog;
 mod compose;
-mod figures;
+mod init;
 mod ledger;
 mod load;
 mod outage;
-mod outcome;
 mod plan;
 mod promises;
-mod record;
-mod report;
 mod run;
 mod setup;
 mod target;
-mod terminal;
+mod watch;
 
-use std::path::PathBuf;
+use std::path::Path;
+use std::pin::pin;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use gmap_drill::output::Terminal;
+use gmap_drill::{Outcome, Scenario, Slo, live};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::overlay::Overlay;
+use crate::results::{Results, exit_code};
 use crate::say;
 use catalog::Drill;
-use outcome::Outcome;
-use plan::{Plan, Shape};
+use plan::{BROKEN, Plan, Shape};
 use setup::Setup;
 use target::Target;
-use terminal::Terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// The drill to run, or `all`
-    #[arg(required_unless_present = "list")]
-    name: Option<String>,
-    /// List the drills
+    /// Scenario files for your own service; or one of GMAP's own drills, or `all`
+    #[arg(value_name = "FILE-OR-NAME", required_unless_present_any = ["list", "init", "schema"])]
+    names: Vec<String>,
+    /// Write a first scenario, to FILE or else scenario.yml
+    #[arg(long)]
+    init: bool,
+    /// Print the JSON Schema of a scenario
+    #[arg(long)]
+    schema: bool,
+    /// List GMAP's own drills
     #[arg(long)]
     list: bool,
-    #[command(flatten)]
-    overlay: Overlay,
-    /// Run the same outage under this configuration too; may be given several times
+    /// Also expect this share of requests to be answered in this time in the outage
+    #[arg(long, value_name = "99%:800ms")]
+    slo: Option<Slo>,
+    /// Also run another scenario; or for GMAP's own drills, another configuration
     #[arg(long, value_name = "FILE-OR-PROFILE")]
     compare: Vec<String>,
-    /// Break containers rather than local processes; run it in the checkout
-    #[arg(long)]
-    compose: bool,
-    /// Write the results and their charts as one page
-    #[arg(long, value_name = "FILE.html")]
-    report: Option<PathBuf>,
-    /// Print the results as JSON, and the progress to standard error
-    #[arg(long)]
-    json: bool,
+    /// For a scenario's random arrivals, latencies and errors
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    #[command(flatten)]
+    results: Results,
     #[command(flatten)]
     shape: Shape,
+    #[command(flatten)]
+    overlay: Overlay,
+    /// Break GMAP's containers rather than local processes; run it in the checkout
+    #[arg(long)]
+    compose: bool,
 }
 
 pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
+    let first = arguments.names.first().map(String::as_str);
     if arguments.list {
-        say!("{}", terminal::catalog(arguments.json));
-        return Ok(ExitCode::SUCCESS);
+        say!("{}", catalog::list(arguments.results.json));
+    } else if arguments.schema {
+        say!("{:#}", gmap_drill::schema());
+    } else if arguments.init {
+        init::init(Path::new(first.unwrap_or("scenario.yml")))?;
+    } else {
+        let output = arguments.results.output()?;
+        gmap_common::internal::allow_many_sockets();
+        let results = if first.is_some_and(is_file_name) {
+            drill_scenarios(&arguments, output.terminal).await?
+        } else {
+            drill_gmap(&arguments, output.terminal).await?
+        };
+        return Ok(exit_code(output.finish(&results)?));
     }
-    let mut interrupted = std::pin::pin!(gmap_common::internal::shutdown_signal());
-    let drills = Drill::named(arguments.name.as_deref().unwrap_or_default())?;
-    let setups = Setup::all(&arguments.overlay, &arguments.compare).await?;
-    let plans = drills
-        .into_iter()
-        .map(|drill| Plan::new(drill, &setups, &arguments.shape))
-        .collect::<Result<Vec<_>>>()?;
-    let report = arguments
-        .report
-        .as_deref()
-        .map(report::Destination::check)
-        .transpose()?;
-    let terminal = Terminal {
-        results_are_json: arguments.json,
-    };
-    gmap_common::internal::allow_many_sockets();
+    Ok(ExitCode::SUCCESS)
+}
 
-    let mut results: Vec<Vec<Outcome>> = Vec::new();
+fn is_file_name(name: &str) -> bool {
+    Drill::named(name).is_err() && (name.contains(['.', '/']) || Path::new(name).is_file())
+}
+
+/// Ctrl-C, a `kill`, or a terminal that closes.
+fn interruption() -> Result<impl Future<Output = ()>> {
+    let shutdown = gmap_common::internal::shutdown_signal();
+    let mut hangup = signal(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            () = shutdown => {}
+            _ = hangup.recv() => {}
+        }
+    })
+}
+
+async fn drill_scenarios(arguments: &Arguments, terminal: Terminal) -> Result<Vec<Vec<Outcome>>> {
+    ensure!(
+        !arguments.compose
+            && !arguments.shape.has_lengths()
+            && arguments.overlay.flags().is_empty(),
+        "--compose, --config, --profile, --instance and the phases' lengths are for GMAP's own drills; a scenario says these things itself"
+    );
+    let read = |file: &String| {
+        let mut scenario = Scenario::read(Path::new(file))?;
+        if let Some(rate) = arguments.shape.rate {
+            scenario = scenario.at_rate(rate)?;
+        }
+        if let Some(slo) = arguments.slo {
+            scenario.expect(slo);
+        }
+        live::check(&scenario).map(|()| scenario)
+    };
+    let scenarios = arguments
+        .names
+        .iter()
+        .map(read)
+        .collect::<Result<Vec<_>>>()?;
+    let others = arguments
+        .compare
+        .iter()
+        .map(read)
+        .collect::<Result<Vec<_>>>()?;
+
+    let mut interrupted = pin!(interruption()?);
+    let mut results = Vec::new();
+    for first in &scenarios {
+        let mut outcomes = Vec::new();
+        for scenario in [first].into_iter().chain(&others) {
+            outcomes.push(live::drill(scenario, arguments.seed, terminal, &mut interrupted).await?);
+        }
+        terminal.verdict(&outcomes);
+        results.push(outcomes);
+    }
+    Ok(results)
+}
+
+async fn drill_gmap(arguments: &Arguments, terminal: Terminal) -> Result<Vec<Vec<Outcome>>> {
+    let mut interrupted = pin!(interruption()?);
+    let drills = arguments
+        .names
+        .iter()
+        .map(|name| Drill::named(name))
+        .collect::<Result<Vec<_>>>()?;
+    let setups = Setup::all(&arguments.overlay, &arguments.compare).await?;
+    let plan = |drill| Plan::new(drill, &setups, &arguments.shape);
+    let plans = drills
+        .concat()
+        .into_iter()
+        .map(plan)
+        .collect::<Result<Vec<_>>>()?;
+
+    let mut results = Vec::new();
     for plan in &plans {
         let mut outcomes = Vec::new();
         for setup in &setups {
-            terminal.announce(plan, setup, arguments.compose);
+            run::announce(terminal, plan, setup, arguments.compose);
             let mut target = Target::new(setup, plan.drill, arguments.compose).await?;
             let outcome = tokio::select! {
                 outcome = run::run(&mut target, plan, setup, terminal) => Some(outcome),
@@ -93,18 +172,15 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
             let Some(outcome) = outcome else {
                 bail!("interrupted; the drill's stack has been removed")
             };
-            let could_not_run = || format!("the drill {} could not be run", plan.drill.name());
-            outcomes.push(outcome.with_context(could_not_run)?);
+            let mut outcome = outcome
+                .with_context(|| format!("the drill {} could not be run", plan.drill.name()))?;
+            if let Some(slo) = arguments.slo {
+                outcome.add_slo(slo, BROKEN);
+            }
+            outcomes.push(outcome);
         }
         terminal.verdict(&outcomes);
         results.push(outcomes);
     }
-    terminal.summary(&results)?;
-    if let Some(destination) = report {
-        destination.write(&results)?;
-    }
-    if results.iter().flatten().any(|outcome| !outcome.passed) {
-        return Ok(ExitCode::FAILURE);
-    }
-    Ok(ExitCode::SUCCESS)
+    Ok(results)
 }

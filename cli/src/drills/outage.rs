@@ -3,19 +3,41 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use gmap_drill::engine::Faults;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::api::{BIDSERVICE, USERSERVICE};
 use super::catalog::Drill;
+use super::load::Bidder;
 use super::plan::{BROKEN, HEALTHY, Plan, RESTORED};
 use super::target::Target;
 use crate::stack::{Action, POSTGRES};
 
 const KILLS: u32 = 3;
 
-/// Done before the phase's first request, so that all of them meet the breakage.
-pub(super) async fn before(phase: usize, plan: &Plan, target: &mut Target) -> Result<()> {
+pub(super) struct Outage<'o> {
+    pub(super) plan: &'o Plan,
+    pub(super) target: &'o mut Target,
+    pub(super) bidder: &'o Bidder,
+}
+
+impl Faults for Outage<'_> {
+    async fn before(&mut self, phase: usize) -> Result<()> {
+        switch_faults(phase, self.plan, self.target).await
+    }
+
+    async fn during(&mut self, phase: usize) -> Result<()> {
+        control_processes(phase, self.plan, self.target).await?;
+        // Only now, since a userservice that is still stopping could answer for them.
+        if phase == BROKEN && matches!(self.plan.drill, Drill::Down | Drill::Hung) {
+            self.bidder.admit_newcomers();
+        }
+        Ok(())
+    }
+}
+
+async fn switch_faults(phase: usize, plan: &Plan, target: &mut Target) -> Result<()> {
     let delay = plan.delay.as_millis() as u64;
     match (plan.drill, phase) {
         // Renewed for the second phase, since a fault lasts an hour at most.
@@ -31,12 +53,13 @@ pub(super) async fn before(phase: usize, plan: &Plan, target: &mut Target) -> Re
             let fault = json!({ "target": "api", "latency": delay });
             inject_fault(target, USERSERVICE, fault).await
         }
+        (Drill::Flaky | Drill::Slow, RESTORED) => clear_faults(target, USERSERVICE).await,
+        (Drill::Overload, RESTORED) => clear_faults(target, BIDSERVICE).await,
         _ => Ok(()),
     }
 }
 
-/// Done while the phase's requests arrive.
-pub(super) async fn during(phase: usize, plan: &Plan, target: &mut Target) -> Result<()> {
+async fn control_processes(phase: usize, plan: &Plan, target: &mut Target) -> Result<()> {
     match (plan.drill, phase) {
         (Drill::Down, BROKEN) => target.act(Action::Stop, USERSERVICE).await,
         (Drill::Down, RESTORED) => target.act(Action::Start, USERSERVICE).await,
@@ -44,8 +67,6 @@ pub(super) async fn during(phase: usize, plan: &Plan, target: &mut Target) -> Re
         (Drill::Hung, RESTORED) => target.act(Action::Thaw, USERSERVICE).await,
         (Drill::PostgresCrash, BROKEN) => target.act(Action::Kill, POSTGRES).await,
         (Drill::PostgresCrash, RESTORED) => target.act(Action::Start, POSTGRES).await,
-        (Drill::Flaky | Drill::Slow, RESTORED) => clear_faults(target, USERSERVICE).await,
-        (Drill::Overload, RESTORED) => clear_faults(target, BIDSERVICE).await,
         (Drill::Killed, BROKEN) => {
             let began = tokio::time::Instant::now();
             for kill in 0..KILLS {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use gmap_drill::Rate;
 use gmap_properties::Property;
 use gmap_resilience::SlidingWindowType;
 
@@ -18,9 +19,9 @@ pub(super) const RESTORED: usize = 2;
 
 #[derive(clap::Args)]
 pub(super) struct Shape {
-    /// Bids a second; for `overload`, the capacity
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=2000))]
-    rate: Option<u32>,
+    /// Requests a second, such as 40, 0.5 or 50/m; for `overload`, the capacity
+    #[arg(long)]
+    pub(super) rate: Option<Rate>,
     /// The length of the first phase, such as 5s or 2m
     #[arg(long, value_name = "TIME", value_parser = phase_length)]
     healthy: Option<Duration>,
@@ -30,6 +31,12 @@ pub(super) struct Shape {
     /// The length of the last phase [default: likewise]
     #[arg(long, value_name = "TIME", value_parser = phase_length)]
     restored: Option<Duration>,
+}
+
+impl Shape {
+    pub(super) fn has_lengths(&self) -> bool {
+        self.healthy.or(self.broken).or(self.restored).is_some()
+    }
 }
 
 fn phase_length(text: &str) -> Result<Duration, String> {
@@ -65,7 +72,11 @@ impl Plan {
             Drill::Overload => first.write_connections * 10,
             _ => 40,
         };
-        let rate = f64::from(shape.rate.unwrap_or(default_rate));
+        let rate = shape.rate.map_or(f64::from(default_rate), Rate::per_second);
+        ensure!(
+            shape.rate.is_none() || (0.01..=2000.0).contains(&rate),
+            "--rate: expected from 0.01 to 2000 bids a second"
+        );
         let lengths = phase_lengths(drill, setups, shape, rate);
         let delay = if drill == Drill::Overload {
             Duration::from_secs_f64(f64::from(first.write_connections) / rate)
@@ -102,7 +113,7 @@ impl Plan {
 
 /// The lengths that were given, or else ones long enough for every breaker to open and close.
 fn phase_lengths(drill: Drill, setups: &[Setup], shape: &Shape, rate: f64) -> [Duration; 3] {
-    let healthy = Duration::from_secs(4);
+    let healthy = Duration::from_secs_f64((2.0 / rate).max(4.0));
     let mut broken = Duration::from_secs(if drill == Drill::Flaky { 12 } else { 8 });
     let mut restored = Duration::from_secs(if drill == Drill::PostgresCrash { 8 } else { 6 });
     if matches!(drill, Drill::Down | Drill::Hung | Drill::Slow) {

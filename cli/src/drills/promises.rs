@@ -1,27 +1,22 @@
 //! What must hold in each drill. A promise for which there are no samples counts as broken.
 
+use gmap_drill::Record;
+use gmap_drill::figures::{Figures, percent, percentile_ms, show_millis};
+use gmap_drill::record::{Answer, Sample, Traffic};
+use gmap_drill::verdict::{Promise, sender_keeps_up};
 use gmap_properties::Property;
 use gmap_resilience::RetryBudget;
-use serde::Serialize;
 
 use super::catalog::Drill;
-use super::figures::{Figures, percent, percentile_ms, seconds_until_all, show_millis};
 use super::ledger::Ledger;
-use super::plan::{BROKEN, HEALTHY, Plan};
-use super::record::{Answer, Kind, Record, Sample};
+use super::load::{BID, FLOOD, NEWCOMER};
+use super::plan::{BROKEN, HEALTHY, Plan, RESTORED};
 use super::setup::Setup;
 
 /// What "fast" and "quick" mean.
 const QUICK_MS: f64 = 500.0;
 /// For the way to and from the service, when an answer comes at its deadline.
 const TRANSIT_MS: f64 = 250.0;
-
-#[derive(Serialize)]
-pub(super) struct Promise {
-    pub(super) promise: &'static str,
-    pub(super) held: bool,
-    pub(super) seen: String,
-}
 
 struct Evidence<'e> {
     plan: &'e Plan,
@@ -45,7 +40,7 @@ pub(super) fn check(
         figures,
         ledger,
     };
-    let bids_succeed = |promise| all_succeed(promise, record.of(Kind::Bid));
+    let bids_succeed = |promise| all_succeed(promise, record.of(BID));
     let known_succeed = bids_succeed("every bid of a known tenant succeeds");
     let mut promises = match plan.drill {
         Drill::Down => {
@@ -90,7 +85,7 @@ pub(super) fn check(
             "every bid succeeds when repeated with its key",
         )],
         Drill::Overload => {
-            let health = all_succeed("health answers", record.of(Kind::Health));
+            let health = all_succeed("health answers", record.of(Traffic::Probe));
             vec![
                 evidence.throughput_is_kept(),
                 evidence.successes_within_deadline(),
@@ -106,33 +101,23 @@ pub(super) fn check(
         }
     };
     promises.push(evidence.nothing_is_lost());
+    promises.push(sender_keeps_up(record));
     promises
 }
 
-fn all_succeed<'s>(
-    promise: &'static str,
-    samples: impl Iterator<Item = &'s Sample> + Clone,
-) -> Promise {
+fn all_succeed<'s>(promise: &str, samples: impl Iterator<Item = &'s Sample> + Clone) -> Promise {
     let all = samples.clone().count();
     let good = samples.filter(|sample| sample.answer.is_success()).count();
-    Promise {
-        promise,
-        held: all > 0 && good == all,
-        seen: format!("{good} of {all}"),
-    }
+    Promise::new(promise, all > 0 && good == all, format!("{good} of {all}"))
 }
 
-fn at_most(promise: &'static str, what: &str, millis: Option<f64>, limit: f64) -> Promise {
+fn at_most(promise: &str, what: &str, millis: Option<f64>, limit: f64) -> Promise {
     let seen = format!(
         "{what} {}, limit {}",
         show_millis(millis),
         show_millis(Some(limit))
     );
-    Promise {
-        promise,
-        held: millis.is_some_and(|millis| millis <= limit),
-        seen,
-    }
+    Promise::new(promise, millis.is_some_and(|millis| millis <= limit), seen)
 }
 
 impl Evidence<'_> {
@@ -147,59 +132,55 @@ impl Evidence<'_> {
             duplicated,
             ..
         } = *self.ledger;
-        Promise {
-            promise: "no acknowledged bid is lost or doubled",
-            held: acknowledged > 0 && lost + duplicated == 0,
-            seen: format!("lost {lost}, duplicated {duplicated}, of {acknowledged}"),
-        }
+        Promise::new(
+            "no acknowledged bid is lost or doubled",
+            acknowledged > 0 && lost + duplicated == 0,
+            format!("lost {lost}, duplicated {duplicated}, of {acknowledged}"),
+        )
     }
 
     fn deferred_settle(&self) -> Promise {
-        let accepted = all_succeed("deferred bids settle", self.record.of(Kind::Newcomer));
+        let accepted = all_succeed("deferred bids settle", self.record.of(NEWCOMER));
         let deferred = self
             .record
-            .of(Kind::Newcomer)
-            .filter(|bid| bid.answer == Answer::Pending)
+            .of(NEWCOMER)
+            .filter(|bid| bid.answer == Answer::Deferred)
             .count();
         let seen = format!(
             "{} accepted, {deferred} deferred, {} unsettled",
             accepted.seen, self.ledger.unsettled
         );
-        Promise {
-            held: accepted.held && deferred > 0 && self.ledger.unsettled == 0,
+        Promise::new(
+            accepted.promise,
+            accepted.held && deferred > 0 && self.ledger.unsettled == 0,
             seen,
-            ..accepted
-        }
+        )
     }
 
-    fn breaker_opens(&self, promise: &'static str) -> Promise {
+    fn breaker_opens(&self, promise: &str) -> Promise {
         let after = self.figures.seconds_until_open;
-        Promise {
+        Promise::new(
             promise,
-            held: after.is_some(),
-            seen: after.map_or("it did not".to_owned(), |after| {
+            after.is_some(),
+            after.map_or("it did not".to_owned(), |after| {
                 format!("after {after:.1}s")
             }),
-        }
+        )
     }
 
     fn breaker_closes(&self) -> Promise {
-        let last = self.record.breaker.last();
+        let last = self.record.breaker_changes().last();
         let has_opened = self.figures.seconds_until_open.is_some();
         let closed = last.filter(|change| has_opened && change.state == "CLOSED");
         let seen = match (closed, last) {
             (Some(closed), _) => {
-                let after = (closed.at - self.record.repaired).max(0.0);
+                let after = (closed.at - self.record.repaired.unwrap_or(0.0)).max(0.0);
                 format!("{after:.1}s after the repair")
             }
             (None, Some(last)) => format!("it stayed {}", last.state),
             (None, None) => "there is none".to_owned(),
         };
-        Promise {
-            promise: "the breaker closes again",
-            held: closed.is_some(),
-            seen,
-        }
+        Promise::new("the breaker closes again", closed.is_some(), seen)
     }
 
     fn within_deadline(&self) -> Promise {
@@ -209,42 +190,38 @@ impl Evidence<'_> {
             show_millis(longest),
             self.setup.deadline.show()
         );
-        Promise {
-            promise: "no answer takes longer than the deadline",
-            held: longest.is_some_and(|ms| ms <= self.deadline_ms() + TRANSIT_MS),
+        Promise::new(
+            "no answer takes longer than the deadline",
+            longest.is_some_and(|ms| ms <= self.deadline_ms() + TRANSIT_MS),
             seen,
-        }
+        )
     }
 
     fn reads_stay_fast(&self) -> Promise {
-        let answered = all_succeed("reads stay fast", self.record.of(Kind::Read));
+        let answered = all_succeed("reads stay fast", self.record.of(Traffic::Probe));
         let fast = at_most(
-            answered.promise,
+            &answered.promise,
             "p99",
-            percentile_ms(self.record.of(Kind::Read), 0.99),
+            percentile_ms(self.record.of(Traffic::Probe), 0.99),
             QUICK_MS,
         );
-        Promise {
-            held: answered.held && fast.held,
-            seen: format!("{}, {}", answered.seen, fast.seen),
-            ..fast
-        }
+        Promise::new(
+            fast.promise,
+            answered.held && fast.held,
+            format!("{}, {}", answered.seen, fast.seen),
+        )
     }
 
     fn mostly_live(&self) -> Promise {
-        let live = self.figures.phases[BROKEN].live_share;
-        Promise {
-            promise: "78% or more are live",
-            held: live >= 0.78,
-            seen: percent(live),
-        }
+        let live = self.figures.phases[BROKEN].live_share.unwrap_or(0.0);
+        Promise::new("78% or more are live", live >= 0.78, percent(live))
     }
 
     fn within_budget(&self) -> Promise {
         let budget = self.setup.budget.unwrap_or(RetryBudget::new(20.0, 10));
-        let all = self.record.of(Kind::Bid).count() as f64;
-        let broken = self.record.bids_in(BROKEN).count().max(1) as f64;
-        let calls = self.record.calls_until(f64::INFINITY) as f64;
+        let all = self.record.of(BID).count() as f64;
+        let broken = self.record.load(BROKEN).count().max(1) as f64;
+        let calls = self.record.dependencies[0].total() as f64;
         // Outside the outage a bid costs one call, so all further calls are the outage's retries.
         let retries = (calls - all).max(0.0);
         let per_bid = 1.0 + retries / broken;
@@ -256,17 +233,17 @@ impl Evidence<'_> {
         };
         let seen = format!("{per_bid:.2}, limit {limit:.2}{note}");
         // The hundredth is for bids that were under way as the outage began or ended.
-        Promise {
-            promise: "calls per bid stay within the retry budget",
-            held: per_bid <= limit + 0.01,
+        Promise::new(
+            "calls per bid stay within the retry budget",
+            per_bid <= limit + 0.01,
             seen,
-        }
+        )
     }
 
     fn latency_comes_down(&self) -> Promise {
         let (broke, _) = self.record.span(BROKEN);
         let opened = broke + self.figures.seconds_until_open.unwrap_or(0.0);
-        let later_bids = self.record.bids_in(BROKEN).filter(|bid| bid.sent > opened);
+        let later_bids = self.record.load(BROKEN).filter(|bid| bid.due > opened);
         let p50 = percentile_ms(later_bids, 0.5);
         let delay_ms = self.plan.delay.as_secs_f64() * 1000.0;
         at_most("latency comes back down", "p50", p50, delay_ms / 2.0)
@@ -275,7 +252,7 @@ impl Evidence<'_> {
     fn quick_refusals(&self) -> Promise {
         let refusals = self
             .record
-            .bids_in(BROKEN)
+            .load(BROKEN)
             .filter(|bid| bid.answer == Answer::Refused);
         at_most(
             "refusals are quick",
@@ -288,14 +265,14 @@ impl Evidence<'_> {
     fn only_refusals(&self) -> Promise {
         let others = self
             .record
-            .of(Kind::Bid)
+            .of(BID)
             .filter(|bid| !bid.answer.is_success() && bid.answer != Answer::Refused)
             .count();
-        Promise {
-            promise: "every failure is a 503 or 504",
-            held: others == 0,
-            seen: format!("{others} others"),
-        }
+        Promise::new(
+            "every failure is a 503 or 504",
+            others == 0 && self.record.load(BROKEN).next().is_some(),
+            format!("{others} others"),
+        )
     }
 
     fn back_in_time(&self) -> Promise {
@@ -316,25 +293,25 @@ impl Evidence<'_> {
             let steady = began + (ended - began) / 4.0..ended;
             let successes = self
                 .record
-                .of(Kind::Bid)
-                .filter(|bid| bid.answer.is_success() && steady.contains(&bid.answered));
+                .of(BID)
+                .filter(|bid| bid.answer.is_success() && steady.contains(&bid.ended));
             successes.count() as f64 / (steady.end - steady.start)
         };
         // The peak is at least 90% of the planned rate, or a service that was already failing
         // while healthy would pass easily.
         let peak = per_second(HEALTHY).max(self.plan.rate * 0.9);
         let kept = per_second(BROKEN);
-        Promise {
-            promise: "85% of peak throughput is kept",
-            held: kept >= peak * 0.85,
-            seen: format!("{kept:.0}/s of {peak:.0}/s"),
-        }
+        Promise::new(
+            "85% of peak throughput is kept",
+            kept >= peak * 0.85,
+            format!("{kept:.0}/s of {peak:.0}/s"),
+        )
     }
 
     fn successes_within_deadline(&self) -> Promise {
         let p99 = percentile_ms(
             self.record
-                .bids_in(BROKEN)
+                .load(BROKEN)
                 .filter(|bid| bid.answer.is_success()),
             0.99,
         );
@@ -349,14 +326,25 @@ impl Evidence<'_> {
     fn flood_is_throttled(&self) -> Promise {
         let throttled = self
             .record
-            .of(Kind::Flood)
+            .of(FLOOD)
             .filter(|bid| bid.answer == Answer::Throttled)
             .count();
-        let seen = format!("{throttled} of {}", self.record.of(Kind::Flood).count());
-        Promise {
-            promise: "the noisy tenant gets 429s",
-            held: throttled > 0,
-            seen,
-        }
+        let seen = format!("{throttled} of {}", self.record.of(FLOOD).count());
+        Promise::new("the noisy tenant gets 429s", throttled > 0, seen)
     }
+}
+
+/// From the repair until every later bid's answer is `good`; `None` if the last one's is not.
+pub(super) fn seconds_until_all(record: &Record, good: impl Fn(Answer) -> bool) -> Option<f64> {
+    let last_due = |of_good: bool| {
+        let bids = record
+            .load(RESTORED)
+            .filter(|bid| good(bid.answer) == of_good);
+        bids.map(|bid| bid.due).reduce(f64::max)
+    };
+    let last_bad = last_due(false).unwrap_or(0.0);
+    if last_due(true)? <= last_bad {
+        return None;
+    }
+    Some((last_bad - record.repaired?).max(0.0))
 }

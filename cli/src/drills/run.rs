@@ -1,22 +1,54 @@
-//! One drill under one configuration, from its first bid to its verdict.
-
-use std::sync::Arc;
+//! One of GMAP's own drills under one configuration, from its first bid to its verdict.
 
 use anyhow::Result;
-use tokio::time::Instant;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use gmap_drill::engine::{self, Recorder};
+use gmap_drill::figures::Figures;
+use gmap_drill::output::Terminal;
+use gmap_drill::record::{Answer, Phase, Traffic};
+use gmap_drill::{Outcome, Record, Setting};
+use gmap_properties::Property;
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::figures::{Figures, Second};
+use super::api::USERSERVICE;
+use super::catalog::Drill;
 use super::ledger::Ledger;
-use super::load::{self, Load};
-use super::outage;
-use super::outcome::Outcome;
-use super::plan::{Plan, RESTORED};
-use super::promises;
-use super::record::{Record, Recorder};
+use super::load::{self, Bidder, LABELS};
+use super::outage::Outage;
+use super::plan::{BROKEN, PHASES, Plan};
+use super::promises::{self, seconds_until_all};
 use super::setup::Setup;
 use super::target::Target;
-use super::terminal::Terminal;
+use super::watch::watch;
+
+pub(super) fn announce(terminal: Terminal, plan: &Plan, setup: &Setup, in_containers: bool) {
+    let phases = PHASES.iter().zip(plan.lengths);
+    let phases: Vec<_> = phases
+        .map(|(name, length)| format!("{name} {}", length.show()))
+        .collect();
+    let (drill, profiles) = (plan.drill, setup.profiles.join(", "));
+    terminal.line(&format!(
+        "\n== {} under {}: {}",
+        drill.name(),
+        setup.label,
+        drill.what_breaks()
+    ));
+    terminal.line(&format!(
+        "{}; deadline {}; active profiles: {profiles}",
+        setup.pipeline,
+        setup.deadline.show()
+    ));
+    let starting = if in_containers {
+        "Building and starting containers"
+    } else {
+        "Starting a stack"
+    };
+    terminal.line(&format!(
+        "{} bids a second; {}. {starting}…",
+        plan.rate,
+        phases.join(", ")
+    ));
+}
 
 pub(super) async fn run(
     target: &mut Target,
@@ -25,60 +57,82 @@ pub(super) async fn run(
     terminal: Terminal,
 ) -> Result<Outcome> {
     target.start().await?;
-    load::create_tenants(&target.api).await?;
+    let api = target.api.clone();
+    load::create_tenants(&api).await?;
 
-    let recorder = Arc::new(Recorder {
-        began: Instant::now(),
-        record: Record::default().into(),
-    });
-    let load = Load {
-        api: target.api.clone(),
-        plan: plan.clone(),
-        recorder: Arc::clone(&recorder),
-        requests: TaskTracker::new(),
+    let bidder = Bidder::new(api.clone(), plan.drill, setup.deadline);
+    let recorder = Recorder::new(blank_record(plan));
+    let watcher = AbortOnDropHandle::new(tokio::spawn(watch(
+        api.clone(),
+        recorder.clone(),
+        setup.breaker_name.clone(),
+    )));
+    let progress = terminal.follow(&recorder);
+    let mut outage = Outage {
+        plan,
+        target,
+        bidder: &bidder,
     };
-    // In tasks of their own, since starting and stopping Postgres blocks this one.
-    let watcher = in_background(load.clone().watch(setup.breaker_name.clone()));
-    let progress = in_background(terminal.follow(Arc::clone(&recorder)));
-    for (phase, length) in plan.lengths.into_iter().enumerate() {
-        outage::before(phase, plan, target).await?;
-        recorder.record.lock().boundaries.push(recorder.now());
-        let began = Instant::now();
-        let _sender = in_background(load.clone().send_in(phase));
-        outage::during(phase, plan, target).await?;
-        // Newcomers start only now: a userservice that is still stopping could answer for them.
-        let _newcomers = in_background(load.clone().send_newcomers_in(phase));
-        if phase == RESTORED {
-            // However long the repair took, the whole phase follows it.
-            recorder.record.lock().repaired = recorder.now();
-            tokio::time::sleep(length).await;
-        }
-        tokio::time::sleep_until(began + length).await;
-    }
-    recorder.record.lock().boundaries.push(recorder.now());
-    load.requests.close();
-    load.requests.wait().await;
+    let in_flight = engine::run(&recorder, load::streams(plan), &bidder, &mut outage).await?;
+    in_flight.drain().await;
     drop(watcher);
     drop(progress);
 
-    let record = recorder.record.lock().clone();
-    let ledger = Ledger::reconcile(&target.api, &record.acknowledged).await?;
-    let figures = Figures::of(&record);
-    let promises = promises::check(plan, setup, &record, &figures, &ledger);
-    Ok(Outcome {
-        drill: plan.drill,
-        configuration: setup.label.clone(),
-        pipeline: setup.pipeline.clone(),
-        rate: plan.rate,
-        passed: promises.iter().all(|promise| promise.held),
-        ledger,
-        promises,
-        figures,
-        seconds: Second::all(&record),
-        record,
-    })
+    let acknowledged = std::mem::take(&mut *bidder.acknowledged.lock());
+    let ledger = Ledger::reconcile(&api, &acknowledged).await?;
+    Ok(judge(plan, setup, recorder.finish(), &ledger))
 }
 
-fn in_background(work: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
-    AbortOnDropHandle::new(tokio::spawn(work))
+fn blank_record(plan: &Plan) -> Record {
+    let phase = |index: usize| Phase {
+        name: PHASES[index].to_owned(),
+        length: plan.lengths[index],
+        has_fault: index == BROKEN,
+    };
+    let mut record = Record::new(
+        LABELS,
+        (0..PHASES.len()).map(phase).collect(),
+        vec![USERSERVICE.to_owned()],
+    );
+    record.breaker = Some(Vec::new());
+    record
+}
+
+fn judge(plan: &Plan, setup: &Setup, record: Record, ledger: &Ledger) -> Outcome {
+    let mut figures = Figures::of(&record);
+    // Here it is known which bids were live, so recovery need not be told from the calls.
+    figures.seconds_to_recover = seconds_until_all(&record, |answer| answer == Answer::Success);
+    let promises = promises::check(plan, setup, &record, &figures, ledger);
+    let samples = record.samples.iter();
+    let bids = samples
+        .filter(|sample| usize::from(sample.phase) == BROKEN && sample.traffic != Traffic::Probe);
+    let calls_per_bid = record.dependencies[0].by_phase[BROKEN] as f64 / bids.count().max(1) as f64;
+    let total_outages: &[_] = match plan.drill {
+        Drill::Down | Drill::Hung => &[(BROKEN, 0)],
+        _ => &[],
+    };
+
+    let mut outcome = Outcome::new(
+        plan.drill.name().to_owned(),
+        plan.rate,
+        record,
+        figures,
+        total_outages,
+    );
+    outcome.add_promises(promises);
+    outcome.configuration = setup.label.clone();
+    outcome.pipeline = setup.pipeline.clone();
+    outcome.about = plan.drill.what_breaks().to_owned();
+    outcome.settings = setup
+        .settings
+        .iter()
+        .map(|(key, value)| (key.clone(), Setting::plain(value)))
+        .collect();
+    if let Value::Object(fields) = json!(ledger) {
+        outcome.extra = fields;
+    }
+    outcome
+        .extra
+        .insert("callsPerBid".to_owned(), calls_per_bid.into());
+    outcome
 }

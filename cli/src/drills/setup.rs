@@ -1,11 +1,13 @@
 //! One configuration to drill, and what the drills need to know about it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gmap_common::internal::Inspection;
 use gmap_properties::{Loader, Property, flatten};
+use gmap_resilience::internal::class_mappings;
 use gmap_resilience::{CircuitBreakerConfig, Policy, RetryBudget};
 
 use crate::overlay::{self, Overlay};
@@ -19,6 +21,8 @@ pub(super) struct Setup {
     pub(super) profiles: Vec<String>,
     /// Each service's whole configuration, so that it runs alike as a process and in a container.
     pub(super) yaml: Vec<ServiceYaml>,
+    /// The settings in effect in bidservice, with secrets masked.
+    pub(super) settings: BTreeMap<String, String>,
     pub(super) overrides: Vec<(String, String)>,
     /// Whether `--instance` chose the pipeline from the user's own file.
     pub(super) is_users_instance: bool,
@@ -126,10 +130,9 @@ impl Setup {
         let instance: String = setting(bidservice, "gmap.userservice.instance")?;
         let pipeline = bidservice.policies.pipeline(&instance)?;
         let settings = bidservice.policies.settings();
-        let unmapped: Vec<_> = settings
-            .unmapped_classes(&instance)
+        let unmapped: Vec<_> = class_mappings(&settings, &instance)
             .iter()
-            .map(|class| format!("\n    {class}: [connect, io, timeout, http-5xx]"))
+            .map(|(class, kinds)| format!("\n    {class}: {kinds}"))
             .collect();
         ensure!(
             unmapped.is_empty(),
@@ -163,6 +166,7 @@ impl Setup {
             label,
             profiles: bidservice.profiles.clone(),
             yaml,
+            settings: bidservice.settings.clone(),
             overrides: overrides(),
             is_users_instance: false,
             pipeline: format!("fallback({pipeline})"),

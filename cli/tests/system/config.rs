@@ -75,3 +75,96 @@ async fn config_reports_settings_sources_and_warnings() {
         "{error}"
     );
 }
+
+const BLIND: &str = "
+resilience4j.circuitbreaker.instances.stock.record-exceptions=java.io.IOException
+resilience4j.timelimiter.instances.stock.timeout-duration=2s
+";
+
+#[tokio::test]
+async fn findings_fail_only_the_flag_of_their_own() {
+    let folder = folder_with(&[("application.properties", BLIND)]);
+    let run = async |flags: &[&str]| {
+        finish(gmap(folder.path(), &["config", "application.properties"]).args(flags)).await
+    };
+    let (status, text, _) = run(&["--strict"]).await;
+    assert!(
+        status == 0 && text.contains("stock (application.properties:2)"),
+        "{text}"
+    );
+    assert!(
+        !text.contains("slidingWindowSize")
+            && run(&["--all"]).await.1.contains("slidingWindowSize")
+    );
+
+    let (status, json, _) = run(&[
+        "--fail-on-findings",
+        "--json",
+        "--rate=1",
+        "--replicas=6",
+        "--budget=800ms",
+    ])
+    .await;
+    let report: Value = serde_json::from_str(&json).unwrap();
+    let ids: Vec<_> = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|finding| &finding["id"])
+        .collect();
+    assert_eq!(
+        json!([status, ids, report["warnings"]]),
+        json!([1, ["outage-not-counted", "slow-to-open", "over-budget"], []])
+    );
+}
+
+#[tokio::test]
+async fn the_production_profile_has_no_findings() {
+    let folder = folder_with(&[("application.yml", bidservice::SERVICE.config)]);
+    let arguments = [
+        "config",
+        "application.yml",
+        "--profile=production",
+        "--rate=40",
+        "--budget=2s",
+        "--strict",
+        "--fail-on-findings",
+    ];
+    let (status, text, _) = finish(&mut gmap(folder.path(), &arguments)).await;
+    assert_eq!(status, 0, "{text}");
+}
+
+#[tokio::test]
+async fn a_folder_gives_one_report_for_each_application_even_if_one_is_broken() {
+    let folder = folder_with(&[
+        ("a/application.yml", "spring.config.import: more.yml"),
+        (
+            "a/more.yml",
+            "resilience4j.retry.instances.stock.maxAttempts: 6",
+        ),
+        (
+            "a/application-dev.yml",
+            "resilience4j.retry.instances.stock.maxAttempts: 1",
+        ),
+        ("a/target/application.yml", "copy: true"),
+        ("b/application.yml", "a: [b"),
+        ("c/application.properties", BLIND),
+        ("c/logging.yml", "level: warn"),
+    ]);
+    let (status, json, error) = finish(&mut gmap(folder.path(), &["config", ".", "--json"])).await;
+    let reports: Vec<Value> = serde_json::from_str(&json).unwrap();
+    let files: Vec<_> = reports.iter().map(|report| &report["file"]).collect();
+    assert_eq!(
+        json!(files),
+        json!([
+            "./a/application.yml",
+            "./b/application.yml",
+            "./c/application.properties"
+        ])
+    );
+    assert_eq!(reports[0]["retry"]["stock"]["maxAttempts"], 6);
+    assert!(
+        status == 2 && error.contains("b/application.yml"),
+        "{error}"
+    );
+}

@@ -58,13 +58,14 @@ async fn down_needs_the_fallback_deferral_and_the_breaker() {
 }
 
 #[tokio::test]
-async fn the_lowest_rate_still_defers_bids() {
+async fn a_low_rate_is_kept_and_still_defers_bids() {
     let folder = folder_with(&[]);
     let arguments = [
         "drill",
         "userservice-down",
         "--json",
-        "--rate=1",
+        "--rate=1.5",
+        "--slo=99%:0.001ms",
         "--healthy=1",
         "--broken=4",
         "--restored=1",
@@ -73,6 +74,24 @@ async fn the_lowest_rate_still_defers_bids() {
     let outcome = serde_json::from_str::<Value>(&json).unwrap()[0].take();
     let settled = promise(&outcome, "deferred bids settle");
     assert_eq!(settled["held"], true, "{settled}\n{progress}");
+    let answers = outcome["seconds"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|second| second["answers"].as_object().unwrap().values());
+    let all: u64 = answers.map(|count| count.as_u64().unwrap()).sum();
+    let phases = outcome["phases"].as_array().unwrap().iter();
+    assert_eq!(
+        all,
+        phases
+            .map(|phase| phase["sent"].as_u64().unwrap())
+            .sum::<u64>()
+    );
+    assert_eq!(outcome["phases"][1]["sent"], 6);
+    assert_eq!(
+        promise(&outcome, "99% are answered within 1us in broken")["held"],
+        false
+    );
 }
 
 #[tokio::test]
@@ -211,7 +230,8 @@ async fn a_comparison_is_one_page_in_which_a_files_name_stays_text() {
     );
     let page = std::fs::read_to_string(folder.path().join("out.html")).unwrap();
     assert!(page.contains("&lt;b&gt;.yml") && !page.contains("<b>") && !page.contains("http"));
-    assert_eq!(page.matches("<svg").count(), 6);
+    assert_eq!(page.matches("<svg").count(), 8);
+    assert!(page.contains("Settings that differ") && page.contains("gmap.tenants.maxAge"));
 }
 
 #[tokio::test]

@@ -7,5 +7,7 @@ mod documents;
 mod drills;
 mod gmap;
 mod logs;
+mod predict;
+mod scenarios;
 mod telemetry;
 mod up;

@@ -1,0 +1,92 @@
+#!/usr/bin/env bash
+# Measures the drills' sender and proxy, the simulator and the search, on loopback and a release build.
+#     benchmarks/drill.sh [sender] [proxy] [simulator] [search]     (default: all)
+# It needs Linux with two cores, nginx, wrk, GNU time and jq.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+[ -n "${GMAP:-}" ] || cargo build --release --quiet
+gmap=${GMAP:-$PWD/target/release/gmap}
+examples=$PWD/examples
+
+work=$(mktemp -d)
+cd "$work"
+trap 'jobs -p | xargs -r kill; wait; rm -rf "$work"' EXIT
+
+# serve CORE NAME HTTP-BLOCK runs one nginx process on one core.
+serve() {
+    local paths
+    paths=$(printf '%s_temp_path .; ' client_body fastcgi proxy scgi uwsgi)
+    echo "daemon off; master_process off; pid $2.pid; events { worker_connections 4096; }
+          http { access_log off; keepalive_requests 1000000; $paths $3 }" >"$2.conf"
+    taskset --cpu-list "$1" nginx -e stderr -p "$work" -c "$2.conf" &
+}
+serve 1 origin 'server { listen 127.0.0.1:18400; return 200 "{}"; }'
+serve 0 rival 'upstream origin { server 127.0.0.1:18400; keepalive 64; }
+    server { listen 127.0.0.1:18402; location / { proxy_pass http://origin; proxy_http_version 1.1; proxy_set_header Connection ""; } }'
+
+# scenario FILE RATE TIME PORT: a proxy on 18401 for the origin, and a load on PORT.
+scenario() {
+    echo "dependencies: { origin: { proxy: 'http://127.0.0.1:18400', listen: 18401 } }
+load: { rate: $2, get: 'http://127.0.0.1:$4/' }
+phases: [{ name: steady, for: $3 }]" >"$1"
+}
+
+# timed COMMAND... leaves its seconds, its share of a core and its peak KB in $seconds, $cpu and $kilobytes.
+timed() {
+    env time --quiet --output time.out --format '%e %P %M' "$@" >out.json 2>progress || [ $? = 1 ]
+    read -r seconds cpu kilobytes <time.out
+}
+
+sender() {
+    echo "| Sender on one core: a second | Sent | Succeeded | p99, ms | Late | Share of the core |"
+    for rate in 5000 15000; do
+        scenario sender.yml "$rate" 10s 18400
+        timed taskset --cpu-list 0 "$gmap" drill sender.yml --json
+        jq --raw-output --arg cpu "$cpu" \
+            '.[0] | "| \(.rate) | \(.phases[0] | "\(.sent) | \(.successShare) | \(.p99Ms)") | \(.promises[-1].seen) | \($cpu) |"' out.json
+    done
+}
+
+load() { taskset --cpu-list 1 wrk --threads 1 --latency --duration 5 --connections "$1" "http://127.0.0.1:$2/"; }
+
+proxy() {
+    scenario proxy.yml 1/h 10m 18400
+    taskset --cpu-list 0 "$gmap" drill proxy.yml >/dev/null 2>&1 &
+    local drill=$!
+    sleep 1
+    echo "| Through | Median, one connection | A second, 64 connections |"
+    for case in nothing:18400 nginx:18402 gmap:18401; do
+        median=$(load 1 "${case#*:}" | awk '$1 == "50%" { print $2 }')
+        rate=$(load 64 "${case#*:}" | awk '/Non-2xx|Socket errors/ { exit 1 } /^Requests\/sec/ { print int($2) }')
+        echo "| ${case%:*} | $median | $rate |"
+    done
+    kill "$drill" && { wait "$drill" || true; }
+}
+
+simulator() {
+    echo "| Simulator on one core: requests | Seconds | A second | Peak, MB |"
+    for length in 100 1000; do
+        echo "dependencies: { pricing: { latency: { p50: 20ms, p99: 120ms } } }
+load: { rate: 3333, arrivals: random }
+phases: [{ name: a, for: ${length}s }, { name: b, for: ${length}s, faults: { pricing: hang } }, { name: c, for: ${length}s }]
+caller: { replicas: 6 }
+resilience4j:
+  retry.instances.pricing: { waitDuration: 100ms, ignoreExceptions: circuit-open }
+  circuitbreaker.instances.pricing: { waitDurationInOpenState: 5s }
+  timelimiter.instances.pricing: { timeoutDuration: 300ms }" >simulated.yml
+        timed taskset --cpu-list 0 "$gmap" simulate simulated.yml --json
+        jq --raw-output --argjson seconds "$seconds" --argjson kilobytes "$kilobytes" \
+            '[.[0].phases[].sent] | add | "| \(.) | \($seconds) | \(. / $seconds | round) | \($kilobytes / 1024 | round) |"' out.json
+    done
+}
+
+search() {
+    timed "$gmap" tune "$examples"/shop/{day,night}.yml --json
+    echo "The search for a day and a night: ${seconds}s; target met: $(jq .meetsTarget out.json)"
+}
+
+[ $# -gt 0 ] || set -- sender proxy simulator search
+for part in "$@"; do
+    "$part"
+    echo
+done

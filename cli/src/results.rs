@@ -1,0 +1,34 @@
+//! The flags that say where the results of a drill or a simulation go.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use gmap_drill::output::Output;
+
+#[derive(clap::Args)]
+pub(crate) struct Results {
+    /// Write the results and their charts as one page
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Write the results for a CI server
+    #[arg(long, value_name = "FILE.xml")]
+    junit: Option<PathBuf>,
+    /// Print the results as JSON, and the rest to standard error
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+impl Results {
+    pub(crate) fn output(&self) -> Result<Output> {
+        Output::new(self.json, self.report.as_deref(), self.junit.as_deref())
+    }
+}
+
+pub(crate) fn exit_code(passed: bool) -> ExitCode {
+    if passed {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
+}
