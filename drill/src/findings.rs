@@ -95,7 +95,7 @@ fn backing_off(record: &Record, calls: &Calls, figures: &Figures, phase: usize) 
     let (dependency, name) = (&calls.name, &figures.phases[phase].name);
     let opened = figures.seconds_until_open.is_some();
     let got_through = share(requests, |sample| {
-        sample.answer != Answer::Unanswered && sample.ended < ended
+        sample.answer != Answer::Unanswered && sample.latency() < ended - middle
     });
     Some(if each >= usual * 0.8 && opened {
         format!("calls to {dependency} hardly fell in {name}, although a breaker opened")
@@ -105,6 +105,8 @@ fn backing_off(record: &Record, calls: &Calls, figures: &Figures, phase: usize) 
         format!(
             "calls to {dependency} fell in {name}, but requests were stuck, as when all threads are taken"
         )
+    } else if each > usual * 0.25 && !opened {
+        format!("calls to {dependency} fell only to {each:.2} per request in {name}")
     } else {
         format!(
             "calls to {dependency} fell to {each:.2} per request in {name}, as when a breaker opens"
@@ -134,9 +136,12 @@ fn of_connections(dependency: &str, connections: &Connections) -> Vec<String> {
     };
     let findings = [
         waiting,
-        (leaked > 0).then(|| format!("{leaked} connections to {dependency} were left open")),
+        (leaked > 0).then(|| format!("{} left open", were(leaked, "connection", dependency))),
         (repeated > 0).then(|| {
-            format!("{repeated} writes to {dependency} were repeated without a key{alike}")
+            format!(
+                "{} repeated without a key{alike}",
+                were(repeated, "write", dependency)
+            )
         }),
         connections
             .upstream_error
@@ -144,4 +149,12 @@ fn of_connections(dependency: &str, connections: &Connections) -> Vec<String> {
             .map(|error| format!("the real {dependency} failed at times: {error}")),
     ];
     findings.into_iter().flatten().collect()
+}
+
+/// Such as `3 writes to pricing were`.
+fn were(count: u32, thing: &str, dependency: &str) -> String {
+    match count {
+        1 => format!("1 {thing} to {dependency} was"),
+        _ => format!("{count} {thing}s to {dependency} were"),
+    }
 }

@@ -68,7 +68,7 @@ fn entries_by_document(
     text: &str,
 ) -> Result<Vec<Vec<Entry>>, ConfigError> {
     let text = text.trim_start_matches('\u{feff}');
-    if format.ends_with(".properties") {
+    if format.to_lowercase().ends_with(".properties") {
         properties_file::documents(name, text)
     } else {
         yaml::documents(name, text)

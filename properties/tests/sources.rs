@@ -38,8 +38,8 @@ fn warnings(loader: &Loader) -> Vec<String> {
 fn a_properties_file_has_javas_syntax_and_springs_documents() {
     let text = "\u{feff}a=1\r\n# in C:\\users\r\nb : two \\\r\n   lines\r\nc  \\u00e9\\uD83D\\uDE00\r\n\
                 d[0]=x\r\ne[]=p,q\r\n#---\r\nspring.config.activate.on-profile=p\r\na=2\r\n";
-    let folder = folder(&[("my.properties", text)]);
-    let loader = file(&folder, "my.properties");
+    let folder = folder(&[("my.PROPERTIES", text)]);
+    let loader = file(&folder, "my.PROPERTIES");
     assert_eq!(values(&loader, "a b c d[0] e"), "1|two lines|é😀|x|p,q");
     assert_eq!(values(&loader.profile("p"), "a"), "2");
 }

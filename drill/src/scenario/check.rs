@@ -46,8 +46,10 @@ pub(super) fn top_level_keys(root: &Section<'_>) -> Checked {
     let known = [&OWN_KEYS[..], &SETTINGS_KEYS].concat();
     for steps in root.written() {
         let first = steps.first().copied().unwrap_or_default();
+        // A variable in `service.env` that sets a policy is among them, in capitals.
+        let is_known = known.contains(&first) || first == "RESILIENCE4J";
         // `x-` is the usual mark of a key that only holds YAML anchors.
-        if !known.contains(&first) && !first.starts_with("x-") {
+        if !is_known && !first.starts_with("x-") {
             return Err(root.error(&steps.join("."), unknown("key", first, &known[..7])));
         }
     }

@@ -16,20 +16,39 @@ use super::values::{Listen, Rate, Share, Time, short_or_long};
 #[schemars(title = "GMAP scenario")]
 pub(crate) struct Parts {
     /// How `gmap drill` starts your service. Leave it out if the service already runs.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub(crate) service: Service,
     /// What your service calls, by name. The simulator calls them in this order.
+    #[serde(deserialize_with = "dependencies")]
     pub(crate) dependencies: IndexMap<String, Dependency>,
     /// The requests to your service.
     pub(crate) load: Load,
     /// What happens, in order. The first phase should be healthy.
     pub(crate) phases: Vec<Phase>,
     /// What must hold.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub(crate) expect: Vec<Expectation>,
     /// Your service as `gmap simulate` and `gmap tune` model it.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub(crate) caller: Caller,
+}
+
+/// For a key with nothing under it, as when all its lines are commented out.
+fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+/// A name alone is a stub.
+fn dependencies<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<IndexMap<String, Dependency>, D::Error> {
+    let written = IndexMap::<String, Option<Dependency>>::deserialize(deserializer)?;
+    Ok(written
+        .into_iter()
+        .map(|(name, dependency)| (name, dependency.unwrap_or_default()))
+        .collect())
 }
 
 impl Parts {
@@ -203,7 +222,7 @@ pub(crate) struct Phase {
     /// In place of the load's rate.
     pub(crate) rate: Option<Rate>,
     /// What goes wrong, by dependency.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub(crate) faults: IndexMap<String, Fault>,
 }
 

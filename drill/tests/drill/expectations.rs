@@ -153,7 +153,7 @@ async fn each_expectation_catches_its_own_flaw() {
         assert_breaks(
             Flaw::RetriesOnce,
             "at most 0 writes to pricing are repeated without a key",
-            "1 writes to pricing were repeated"
+            "1 write to pricing was repeated"
         ),
     );
 }

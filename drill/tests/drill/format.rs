@@ -60,3 +60,20 @@ fn mistakes_name_their_line_and_cure() {
         );
     }
 }
+
+#[test]
+fn a_key_may_have_nothing_under_it_and_a_variable_may_set_a_policy() {
+    let text = "service: { env: { RESILIENCE4J_RETRY_INSTANCES_IT_MAXATTEMPTS: 4 } }
+dependencies:
+  it:
+load: { rate: 1/s }
+phases:
+  - { name: a, for: 9s, faults: { it: down } }
+  - name: b
+    for: 1s
+    faults:
+expect:
+caller:";
+    let outcome = crate::simulated(&crate::scenario(text), 1);
+    assert_eq!(outcome.figures.phases[0].p50_ms, Some(1500.0));
+}
