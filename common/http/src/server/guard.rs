@@ -13,6 +13,7 @@ use gmap_core::{ApiError, ApiResult};
 use tokio::time::{Instant, timeout_at};
 
 use super::large_answers::LargeAnswers;
+use super::pacing::Pacer;
 use super::settings::ServerSettings;
 use super::shedding::Shedder;
 use super::throttle::Throttle;
@@ -24,6 +25,7 @@ pub(super) struct Guard {
     pub(super) throttle: Throttle,
     pub(super) fault: Switch,
     pub(super) large_answers: LargeAnswers,
+    pub(super) pacer: Pacer,
 }
 
 pub(super) async fn handle(
@@ -36,6 +38,9 @@ pub(super) async fn handle(
     let original = request.extensions().get::<OriginalUri>();
     let uri = original.map_or(request.uri(), |original| original).clone();
     let response = guard.admit(request, next).await.into_response();
+    if response.status() == StatusCode::TOO_MANY_REQUESTS {
+        guard.pace().await;
+    }
     tracing::info!(
         target: "access",
         "{method} {:.500} answered {} in {}ms",
@@ -52,13 +57,28 @@ impl Guard {
         let deadline = Deadline::current().filter(|deadline| deadline.at > Instant::now());
         let deadline = deadline.ok_or_else(ApiError::deadline_exceeded)?;
         let pattern = self.settings.pattern(request.extensions().get());
-        let _in_flight = self.shedder.admit(request.method(), pattern)?;
+        let _in_flight = match self.shedder.admit(request.method(), pattern) {
+            Ok(in_flight) => in_flight,
+            Err(refusal) => {
+                self.pace().await;
+                return Err(refusal);
+            }
+        };
         let admission = self.throttle.admit(&request, pattern)?;
 
         let answer = admission.scope(self.answer(request, next));
         timeout_at(deadline.at, answer)
             .await
             .map_err(|_| ApiError::deadline_exceeded())?
+    }
+
+    /// Holds a refusal back if there is a flood of them, but not past the request's deadline.
+    async fn pace(&self) {
+        let left = Deadline::current().map(|deadline| deadline.at - Instant::now());
+        let wait = self.pacer.next_wait().min(left.unwrap_or_default());
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
     }
 
     async fn answer(&self, request: Request, next: Next) -> ApiResult<Response> {

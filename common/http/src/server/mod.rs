@@ -13,6 +13,7 @@ mod guard;
 mod headers;
 mod large_answers;
 mod openapi;
+mod pacing;
 mod read_budget;
 mod route;
 mod settings;
@@ -41,6 +42,7 @@ pub use connections::allow_many_sockets;
 use edge::Edge;
 use guard::Guard;
 use large_answers::LargeAnswers;
+use pacing::Pacer;
 pub use route::Route;
 pub use settings::ServerSettings;
 pub use shedding::{Shedder, lowest_watermark};
@@ -93,6 +95,7 @@ impl Server {
             throttle: self.throttle.clone(),
             fault: self.core.faults.switch("api"),
             large_answers: LargeAnswers::new(),
+            pacer: Pacer::new(),
         };
         if !routes.has_routes() {
             return routes;
