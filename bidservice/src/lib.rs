@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to GMAP.
 
+mod batch;
 mod bids;
 mod monitor;
 mod tenant_lookup;

@@ -1,5 +1,7 @@
 //! Creating a bid: replay a known key, else find the tenant and insert.
 
+use std::time::Duration;
+
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::Response;
 use gmap_common::admin::{Series, Tone};
@@ -8,7 +10,7 @@ use gmap_common::extract::Collection;
 use gmap_common::{ApiError, ApiResult};
 use sqlx::PgConnection;
 
-use super::model::{Bid, IdempotencyKey, NewBid, TenantCheck};
+use super::model::{Bid, Draft, IdempotencyKey, NewBid, TenantCheck};
 use super::state::AppState;
 use super::{idempotency, pending, store};
 use crate::tenant_lookup::{LookupError, Source};
@@ -58,9 +60,7 @@ pub(super) async fn create(
     let bid = match store_new(app, new, key.as_ref(), may_defer).await {
         Ok(bid) => bid,
         Err(NotStored::Refused(refusal)) => earlier_bid().await?.ok_or(refusal)?,
-        Err(NotStored::Database(error)) if error.violates(store::KEY_IS_UNIQUE) => {
-            earlier_bid().await?.ok_or(error)?
-        }
+
         Err(NotStored::Database(error)) => return Err(error.into()),
     };
     Ok(answer(bids, bid, may_defer))
@@ -96,9 +96,31 @@ async fn store_new(
         Source::RecentCopy => TenantCheck::Recent,
         Source::Fallback => TenantCheck::Stale,
     };
-    let insert =
-        async |db: &mut PgConnection| store::insert(db, new, Some(&tenant), check, key).await;
-    Ok(app.database.writes(tenant_id).run(insert).await?)
+    let draft = Draft {
+        new: new.clone(),
+        tenant: Some(tenant),
+        check,
+        key: key.cloned(),
+    };
+    let stored = if app.settings.get().group_commit {
+        app.inserts.run(tenant_id, draft).await?
+    } else {
+        let insert = async |db: &mut PgConnection| store::insert(db, &[&draft]).await;
+        app.database
+            .writes(tenant_id)
+            .run(insert)
+            .await?
+            .pop()
+            .flatten()
+    };
+    stored.ok_or_else(|| {
+        let detail = "Idempotency-Key: another request has just used it; send this one again";
+        NotStored::Refused(ApiError::unavailable(
+            "key-in-use",
+            detail,
+            Duration::from_secs(1),
+        ))
+    })
 }
 
 fn answer(bids: &Collection, bid: Bid, may_defer: bool) -> Response {

@@ -40,8 +40,9 @@ pub(super) async fn earlier_bid(
     key: &IdempotencyKey,
 ) -> ApiResult<Option<Bid>> {
     let reads = app.database.reads();
-    let used = reads
-        .run(async |db| store::find_key(db, tenant_id, &key.text).await)
+    let used = app
+        .keys
+        .run(tenant_id, (tenant_id.to_owned(), key.text.clone()))
         .await?;
     let Some(used) = used else { return Ok(None) };
     if used.request_hash != key.request_hash {

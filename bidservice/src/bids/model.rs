@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
 use gmap_common::input::{Id, Key, Name, ShortText, named, object, optional_object};
 use gmap_common::tenant::Tenant;
@@ -74,7 +76,7 @@ pub(super) enum TenantCheck {
     Rejected,
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Clone, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct TenantReference {
     pub(super) tenant_id: Key,
@@ -82,7 +84,7 @@ pub(super) struct TenantReference {
     pub(super) realm: Option<ShortText>,
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Clone, Deserialize, ToSchema)]
 #[schema(example = json!({ "bidname": "roof", "bidstatus": "new", "tenant": { "tenantId": "acme" } }))]
 pub(super) struct NewBid {
     pub(super) bidname: Name,
@@ -132,7 +134,38 @@ pub(super) struct BidFilter {
 }
 
 /// The `Idempotency-Key` of a create.
+#[derive(Clone)]
 pub(super) struct IdempotencyKey {
     pub(super) text: String,
     pub(super) request_hash: Vec<u8>,
+}
+
+/// A new bid with all that is stored for it.
+pub(super) struct Draft {
+    pub(super) new: NewBid,
+    /// `None` for a pending bid.
+    pub(super) tenant: Option<Arc<Tenant>>,
+    pub(super) check: TenantCheck,
+    pub(super) key: Option<IdempotencyKey>,
+}
+
+impl Draft {
+    pub(super) fn stored(&self, id: i64, time: DateTime<Utc>) -> Bid {
+        let tenant = TenantColumns {
+            tenant_id: self.new.tenant.tenant_id.to_string(),
+            tenant: self.tenant.as_deref().cloned(),
+        };
+        Bid {
+            id,
+            bidname: self.new.bidname.to_string(),
+            bidstatus: self.new.status().to_owned(),
+            bidwinner: self.new.bidwinner.as_deref().map(str::to_owned),
+            tenant: tenant.into(),
+            tenant_check: self.check,
+            rejection: None,
+            version: 0,
+            time_created: time,
+            time_updated: time,
+        }
+    }
 }

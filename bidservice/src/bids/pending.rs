@@ -8,7 +8,7 @@ use gmap_common::tenant::{TENANT_LOCKED, TENANT_NOT_FOUND};
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
-use super::model::{Bid, IdempotencyKey, NewBid, TenantCheck};
+use super::model::{Bid, Draft, IdempotencyKey, NewBid, TenantCheck};
 use super::state::AppState;
 use super::store;
 use crate::tenant_lookup::Asker;
@@ -25,7 +25,7 @@ impl Job for CheckPendingBids {
     const DURABILITY: Durability = Durability::Journal;
 }
 
-/// Stores the bid together with its job, unless too many are pending.
+/// Stores the bid together with its job, unless too many are pending or its key is taken.
 pub(super) async fn defer(
     app: &AppState,
     bid: &NewBid,
@@ -33,11 +33,19 @@ pub(super) async fn defer(
 ) -> Result<Option<Bid>, DbError> {
     let tenant_id = &bid.tenant.tenant_id;
     let cap = app.settings.get().max_pending;
+    let draft = Draft {
+        new: bid.clone(),
+        tenant: None,
+        check: TenantCheck::Pending,
+        key: key.cloned(),
+    };
     let store_both = async |db: &mut PgConnection| {
         if !store::has_room_for_pending(db, cap).await? {
             return Ok(None);
         }
-        let stored = store::insert(db, bid, None, TenantCheck::Pending, key).await?;
+        let Some(stored) = store::insert(db, &[&draft]).await?.pop().flatten() else {
+            return Ok(None);
+        };
         let job = CheckPendingBids {
             tenant_id: tenant_id.to_string(),
         };

@@ -1,5 +1,6 @@
 //! What the routes and jobs of bids work with.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use gmap_common::App;
@@ -7,6 +8,9 @@ use gmap_common::config::{ConfigError, Live, Section};
 use gmap_common::database::Database;
 use gmap_common::server::Throttle;
 
+use super::model::{Bid, Draft};
+use super::store::{self, UsedKey};
+use crate::batch::Batcher;
 use crate::tenant_lookup::TenantLookup;
 
 #[derive(Clone)]
@@ -15,6 +19,9 @@ pub(super) struct AppState {
     pub(super) throttle: Throttle,
     pub(super) tenants: TenantLookup,
     pub(super) settings: Live<BidSettings>,
+    pub(super) inserts: Arc<Batcher<Draft, Option<Bid>>>,
+    /// Takes a tenant and a key.
+    pub(super) keys: Arc<Batcher<(String, String), Option<UsedKey>>>,
 }
 
 impl AppState {
@@ -24,6 +31,12 @@ impl AppState {
             throttle: app.throttle.clone(),
             tenants,
             settings: app.config.live(BidSettings::read)?,
+            inserts: Batcher::new(app.database.writes_without_tenant(), |db, drafts| {
+                Box::pin(store::insert(db, drafts))
+            }),
+            keys: Batcher::new(app.database.reads(), |db, keys| {
+                Box::pin(store::find_keys(db, keys))
+            }),
         })
     }
 }
@@ -31,6 +44,7 @@ impl AppState {
 pub(super) struct BidSettings {
     pub(super) max_pending: i64,
     pub(super) keep_keys: Duration,
+    pub(super) group_commit: bool,
 }
 
 impl BidSettings {
@@ -39,6 +53,7 @@ impl BidSettings {
         Ok(Self {
             max_pending: section.within("maxPending", 50_000, 0..=100_000_000)?,
             keep_keys: section.get("keepKeys", Duration::from_secs(24 * 3600))?,
+            group_commit: section.get("groupCommit", true)?,
         })
     }
 }

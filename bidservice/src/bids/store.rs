@@ -1,13 +1,13 @@
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use gmap_common::page::PageRequest;
 use gmap_common::tenant::Tenant;
 use sqlx::types::Json;
 use sqlx::{PgConnection, Result};
 
-use super::model::{Bid, BidFilter, BidUpdate, IdempotencyKey, NewBid, TenantCheck};
+use super::model::{Bid, BidFilter, BidUpdate, Draft, TenantCheck};
 
-pub(super) const KEY_IS_UNIQUE: &str = "key_is_unique";
 /// Rows changed by one statement of a job, so that it holds no lock for long.
 pub(super) const BATCH: u64 = 1000;
 
@@ -19,51 +19,44 @@ macro_rules! columns {
     };
 }
 
-macro_rules! insert_bid {
-    () => {
-        concat!(
-            "INSERT INTO bids (tenant_id, bidname, bidstatus, bidwinner, tenant, tenant_check)
-             VALUES ($1, $2, $3, $4, $5, $6) RETURNING ",
-            columns!()
-        )
-    };
-}
-
-/// The bid and its key are one statement, so neither is ever stored without the other.
-pub(super) async fn insert(
-    db: &mut PgConnection,
-    bid: &NewBid,
-    tenant: Option<&Tenant>,
-    check: TenantCheck,
-    key: Option<&IdempotencyKey>,
-) -> Result<Bid> {
-    const WITH_KEY: &str = concat!(
-        "WITH bid AS (",
-        insert_bid!(),
-        "), key AS (INSERT INTO idempotency_keys (tenant_id, key, request_hash, bid_id) SELECT $1, $7, $8, id FROM bid)
-         SELECT * FROM bid"
-    );
-    let query = sqlx::query_as(if key.is_some() {
-        WITH_KEY
-    } else {
-        insert_bid!()
-    })
-    .bind(&bid.tenant.tenant_id)
-    .bind(&bid.bidname)
-    .bind(bid.status())
-    .bind(&bid.bidwinner)
-    .bind(tenant.map(Json))
-    .bind(check);
-    match key {
-        Some(key) => {
-            query
-                .bind(&key.text)
-                .bind(&key.request_hash)
-                .fetch_one(db)
-                .await
-        }
-        None => query.fetch_one(db).await,
+/// Gives the stored bid for each draft, or `None` where its key is taken.
+/// The bids and their keys are one statement, so neither is ever stored without the other.
+pub(super) async fn insert(db: &mut PgConnection, drafts: &[&Draft]) -> Result<Vec<Option<Bid>>> {
+    fn column<'d, T>(drafts: &[&'d Draft], field: fn(&'d Draft) -> T) -> Vec<T> {
+        drafts.iter().copied().map(field).collect()
     }
+    let stored: Vec<(Option<i64>, DateTime<Utc>)> = sqlx::query_as(
+        "WITH new AS (
+             SELECT nextval((SELECT pg_get_serial_sequence('bids', 'id')::regclass)) AS id, *
+             FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::jsonb[], $6::text[], $7::text[], $8::bytea[])
+                 WITH ORDINALITY AS draft (tenant_id, bidname, bidstatus, bidwinner, tenant, tenant_check, key, request_hash, place)
+         ), keys AS (
+             -- In order, so that two batches with the same keys cannot deadlock.
+             INSERT INTO idempotency_keys (tenant_id, key, request_hash, bid_id)
+             SELECT tenant_id, key, request_hash, id FROM new WHERE key IS NOT NULL ORDER BY 1, 2
+             ON CONFLICT DO NOTHING RETURNING bid_id
+         ), stored AS (
+             INSERT INTO bids (id, tenant_id, bidname, bidstatus, bidwinner, tenant, tenant_check) OVERRIDING SYSTEM VALUE
+             SELECT id, tenant_id, bidname, bidstatus, bidwinner, tenant, tenant_check
+             FROM new WHERE key IS NULL OR id IN (SELECT bid_id FROM keys) RETURNING id
+         )
+         SELECT stored.id, now() FROM new LEFT JOIN stored USING (id) ORDER BY place",
+    )
+    .bind(column(drafts, |draft| &*draft.new.tenant.tenant_id))
+    .bind(column(drafts, |draft| &*draft.new.bidname))
+    .bind(column(drafts, |draft| draft.new.status()))
+    .bind(column(drafts, |draft| draft.new.bidwinner.as_deref()))
+    .bind(column(drafts, |draft| draft.tenant.as_deref().map(Json)))
+    .bind(column(drafts, |draft| draft.check))
+    .bind(column(drafts, |draft| draft.key.as_ref().map(|key| key.text.as_str())))
+    .bind(column(drafts, |draft| draft.key.as_ref().map(|key| key.request_hash.as_slice())))
+    .fetch_all(db)
+    .await?;
+    let bids = drafts
+        .iter()
+        .zip(stored)
+        .map(|(draft, (id, time))| Some(draft.stored(id?, time)));
+    Ok(bids.collect())
 }
 
 pub(super) async fn find(db: &mut PgConnection, id: i64) -> Result<Option<Bid>> {
@@ -125,24 +118,33 @@ pub(super) async fn delete(db: &mut PgConnection, id: i64) -> Result<()> {
         .map(drop)
 }
 
-#[derive(sqlx::FromRow)]
 pub(super) struct UsedKey {
     pub(super) request_hash: Vec<u8>,
     pub(super) bid_id: i64,
 }
 
-pub(super) async fn find_key(
+/// What is stored for each tenant's key, if anything.
+pub(super) async fn find_keys(
     db: &mut PgConnection,
-    tenant_id: &str,
-    key: &str,
-) -> Result<Option<UsedKey>> {
-    sqlx::query_as(
-        "SELECT request_hash, bid_id FROM idempotency_keys WHERE tenant_id = $1 AND key = $2",
+    keys: &[&(String, String)],
+) -> Result<Vec<Option<UsedKey>>> {
+    let rows: Vec<(Option<Vec<u8>>, Option<i64>)> = sqlx::query_as(
+        "SELECT request_hash, bid_id FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS wanted (tenant_id, key, place)
+         LEFT JOIN LATERAL (
+             SELECT request_hash, bid_id FROM idempotency_keys WHERE tenant_id = wanted.tenant_id AND key = wanted.key LIMIT 1
+         ) AS used ON true ORDER BY place",
     )
-    .bind(tenant_id)
-    .bind(key)
-    .fetch_optional(db)
-    .await
+    .bind(Vec::from_iter(keys.iter().map(|(tenant_id, _)| tenant_id.as_str())))
+    .bind(Vec::from_iter(keys.iter().map(|(_, key)| key.as_str())))
+    .fetch_all(db)
+    .await?;
+    let used = |(request_hash, bid_id): (Option<_>, Option<_>)| {
+        Some(UsedKey {
+            request_hash: request_hash?,
+            bid_id: bid_id?,
+        })
+    };
+    Ok(rows.into_iter().map(used).collect())
 }
 
 /// Deletes one batch, and says how many that was.

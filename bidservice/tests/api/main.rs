@@ -1,6 +1,7 @@
 #![cfg(test)]
 
 mod bids;
+mod crowds;
 mod idempotency;
 mod lookup;
 mod pending;

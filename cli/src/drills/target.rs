@@ -32,6 +32,8 @@ impl Target {
         let mut variables = setup.overrides.clone();
         if drill == Drill::Overload {
             variables.push(("GMAP_THROTTLE_ENABLED".to_owned(), "false".to_owned()));
+            // A slow write fixes the capacity only if each bid needs one.
+            variables.push(("GMAP_BIDS_GROUPCOMMIT".to_owned(), "false".to_owned()));
         }
         let forced = forced_settings(setup, drill, &token);
         let mut launches: Vec<Launch> = Vec::new();

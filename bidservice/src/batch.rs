@@ -1,0 +1,201 @@
+//! Runs whatever is waiting as one statement. In a batch, a row costs Postgres a tenth as much.
+//!
+//! Nothing waits for company: a batch is what arrived while the last ones ran.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use gmap_common::database::{DbError, Pool};
+use parking_lot::Mutex;
+use sqlx::PgConnection;
+use tokio::sync::oneshot;
+
+const MAX_BATCH: usize = 256;
+/// More would only make the batches smaller.
+const WORKERS: usize = 2;
+/// An item that has waited this long starts a further worker, since the others may be stuck.
+const STUCK_AFTER: Duration = Duration::from_millis(100);
+const MAX_WORKERS: usize = 12;
+
+/// Gives one output for each item, in their order.
+pub(crate) type Statement<I, O> =
+    for<'a> fn(&'a mut PgConnection, &'a [&'a I]) -> BoxFuture<'a, sqlx::Result<Vec<O>>>;
+
+/// Load shedding bounds how many items wait.
+pub(crate) struct Batcher<I, O> {
+    pool: Pool,
+    statement: Statement<I, O>,
+    queue: Mutex<Queue<Waiting<I, O>>>,
+}
+
+struct Waiting<I, O> {
+    item: I,
+    reply: oneshot::Sender<Result<O, DbError>>,
+}
+
+/// Tenants take turns in it.
+struct Queue<T> {
+    by_tenant: HashMap<String, VecDeque<T>>,
+    turns: VecDeque<String>,
+    workers: usize,
+}
+
+impl<T> Queue<T> {
+    fn new() -> Self {
+        Self {
+            by_tenant: HashMap::new(),
+            turns: VecDeque::new(),
+            workers: 0,
+        }
+    }
+
+    fn push(&mut self, tenant: &str, item: T) {
+        if let Some(items) = self.by_tenant.get_mut(tenant) {
+            items.push_back(item);
+        } else {
+            self.by_tenant.insert(tenant.to_owned(), [item].into());
+            self.turns.push_back(tenant.to_owned());
+        }
+    }
+
+    fn pop(&mut self) -> Option<T> {
+        let tenant = self.turns.pop_front()?;
+        let items = self.by_tenant.get_mut(&tenant)?;
+        let item = items.pop_front();
+        if items.is_empty() {
+            self.by_tenant.remove(&tenant);
+        } else {
+            self.turns.push_back(tenant);
+        }
+        item
+    }
+}
+
+impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
+    pub(crate) fn new(pool: &Pool, statement: Statement<I, O>) -> Arc<Self> {
+        Arc::new(Self {
+            pool: pool.clone(),
+            statement,
+            queue: Mutex::new(Queue::new()),
+        })
+    }
+
+    /// If this is dropped before the item's statement begins, the item is left out.
+    pub(crate) async fn run(self: &Arc<Self>, tenant: &str, item: I) -> Result<O, DbError> {
+        let (reply, mut answer) = oneshot::channel();
+        self.queue.lock().push(tenant, Waiting { item, reply });
+        self.start_worker(WORKERS);
+        loop {
+            match tokio::time::timeout(STUCK_AFTER, &mut answer).await {
+                Ok(answer) => {
+                    return answer.unwrap_or_else(|_| {
+                        Err(DbError::Unavailable("the batch was dropped".to_owned()))
+                    });
+                }
+                Err(_) => self.start_worker(MAX_WORKERS),
+            }
+        }
+    }
+
+    fn start_worker(self: &Arc<Self>, limit: usize) {
+        let mut queue = self.queue.lock();
+        if queue.workers < limit && !queue.turns.is_empty() {
+            queue.workers += 1;
+            tokio::spawn(Arc::clone(self).work());
+        }
+    }
+
+    async fn work(self: Arc<Self>) {
+        let mut is_first = true;
+        while let Some(batch) = self.next_batch(is_first) {
+            is_first = false;
+            // Postgres has refused one item, and undone them all.
+            for waiting in self.run_together(batch).await {
+                self.run_together(vec![waiting]).await;
+            }
+        }
+    }
+
+    /// `None` ends the worker.
+    fn next_batch(&self, is_first: bool) -> Option<Vec<Waiting<I, O>>> {
+        let mut queue = self.queue.lock();
+        if queue.turns.is_empty() || (queue.workers > WORKERS && !is_first) {
+            queue.workers -= 1;
+            return None;
+        }
+        Some(std::iter::from_fn(|| queue.pop()).take(MAX_BATCH).collect())
+    }
+
+    /// Answers the batch, or gives it back if its items must be tried one by one.
+    async fn run_together(&self, batch: Vec<Waiting<I, O>>) -> Vec<Waiting<I, O>> {
+        let result = self.execute(&batch).await;
+        let mut failure = match result {
+            Ok(mut outputs) => {
+                for (place, waiting) in batch.into_iter().enumerate() {
+                    if let Some(output) = outputs.remove(&place) {
+                        let _ = waiting.reply.send(Ok(output));
+                    }
+                }
+                return Vec::new();
+            }
+            Err(DbError::Failed(_)) if batch.len() > 1 => return batch,
+            Err(error) => error,
+        };
+        for waiting in batch {
+            let next = copy_of(&failure);
+            let _ = waiting
+                .reply
+                .send(Err(std::mem::replace(&mut failure, next)));
+        }
+        Vec::new()
+    }
+
+    /// The outputs of those who still wait once there is a connection, by their place in `batch`.
+    fn execute<'a>(
+        &'a self,
+        batch: &'a [Waiting<I, O>],
+    ) -> BoxFuture<'a, Result<HashMap<usize, O>, DbError>> {
+        let statement = self.statement;
+        Box::pin(self.pool.run(async move |db: &mut PgConnection| {
+            let mut places = Vec::new();
+            let mut items = Vec::new();
+            for (place, waiting) in batch.iter().enumerate() {
+                if !waiting.reply.is_closed() {
+                    places.push(place);
+                    items.push(&waiting.item);
+                }
+            }
+            let outputs = statement(db, &items).await?;
+            Ok(places.into_iter().zip(outputs).collect())
+        }))
+    }
+}
+
+fn copy_of(error: &DbError) -> DbError {
+    match error {
+        DbError::ReadOnly => DbError::ReadOnly,
+        DbError::DeadlineExceeded => DbError::DeadlineExceeded,
+        DbError::Unavailable(cause) => DbError::Unavailable(cause.clone()),
+        other => DbError::Unavailable(other.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tenants_take_turns() {
+        let mut queue = Queue::new();
+        for (tenant, item) in [("noisy", 1), ("noisy", 2), ("noisy", 3), ("quiet", 4)] {
+            queue.push(tenant, item);
+        }
+        assert_eq!(
+            Vec::from_iter(std::iter::from_fn(|| queue.pop())),
+            [1, 4, 2, 3]
+        );
+        assert!(queue.by_tenant.is_empty());
+    }
+}
