@@ -22,7 +22,7 @@ use tokio::time::Instant;
 use super::store::{self, Confirmation};
 
 const REMEMBER_FOR: Duration = Duration::from_secs(1);
-const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(500).unwrap();
+const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(2000).unwrap();
 
 /// For whom userservice was asked.
 #[derive(Clone, Copy, PartialEq, Eq)]

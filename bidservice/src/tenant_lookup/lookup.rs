@@ -9,6 +9,7 @@ use gmap_common::tenant::{self, TENANT_NOT_FOUND, Tenant};
 use gmap_common::{ApiError, App};
 
 use super::copies::{Asker, Copies};
+use super::sharing::SharedCalls;
 use super::store::Confirmation;
 
 #[derive(Clone)]
@@ -16,6 +17,7 @@ pub(crate) struct TenantLookup {
     userservice: Client,
     /// Under policies of its own, so that a backlog cannot use up the bids' trial calls or budget.
     in_background: Client,
+    shared: Arc<SharedCalls<Option<Arc<Tenant>>>>,
     pub(super) copies: Copies,
     pub(super) database: Database,
 }
@@ -49,6 +51,7 @@ impl TenantLookup {
                     .pipeline("gmap.userservice.jobsInstance", "bidservice-jobs")?,
             ),
             userservice,
+            shared: Arc::new(SharedCalls::new()),
             copies: Copies::new(app)?,
             database: app.database.clone(),
         };
@@ -67,28 +70,34 @@ impl TenantLookup {
         {
             return Ok((copy, Source::RecentCopy));
         }
-        let (tenant, source) = match ask(&self.userservice, tenant_id).await {
-            Ok(answer) => {
-                self.copies.keep(&answer, Asker::Bid).await?;
-                (answer.tenant.map(Arc::new), Source::Userservice)
-            }
+        let (tenant, source) = match self.shared.run(tenant_id, self.confirm(tenant_id)).await {
+            Ok(tenant) => (tenant, Source::Userservice),
             // Otherwise any client could dodge a lock by being in a hurry.
-            Err(error) if error.is_callers_deadline() => {
+            Err(LookupError::Unavailable(error)) if error.is_callers_deadline() => {
                 return Err(LookupError::Refused(error.into()));
             }
-            Err(error) => {
+            Err(LookupError::Unavailable(error)) => {
                 let Some(copy) = self.copies.for_fallback(tenant_id).await? else {
                     return Err(LookupError::Unavailable(error));
                 };
                 tracing::info!("{error}; falling back on the stored copy");
                 (Some(copy), Source::Fallback)
             }
+            Err(other) => return Err(other),
         };
         match tenant {
             None => Err(LookupError::Refused(tenant::not_found(tenant_id))),
             Some(tenant) if tenant.locked => Err(LookupError::Refused(tenant::locked(tenant_id))),
             Some(tenant) => Ok((tenant, source)),
         }
+    }
+
+    /// Asks userservice for a bid, and keeps its answer.
+    async fn confirm(&self, tenant_id: &str) -> Result<Option<Arc<Tenant>>, LookupError> {
+        let answer = ask(&self.userservice, tenant_id).await;
+        let answer = answer.map_err(LookupError::Unavailable)?;
+        self.copies.keep(&answer, Asker::Bid).await?;
+        Ok(answer.tenant.map(Arc::new))
     }
 
     /// Asks userservice once, with no fallback. The tenant is `None` if there is no such one.

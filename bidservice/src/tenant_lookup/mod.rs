@@ -5,6 +5,7 @@
 mod copies;
 mod lookup;
 mod refresh;
+mod sharing;
 mod store;
 
 use gmap_common::App;
