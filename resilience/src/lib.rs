@@ -3,6 +3,7 @@
 
 mod backoff;
 mod bulkhead;
+mod call;
 mod circuit_breaker;
 mod classifier;
 mod error;
@@ -15,6 +16,7 @@ mod http;
 mod layer;
 mod observe;
 mod pipeline;
+mod policy;
 mod rate_limiter;
 mod registry;
 mod retry;
@@ -27,6 +29,7 @@ mod time_limiter;
 pub use self::http::HttpClassifier;
 pub use backoff::{Backoff, Growth};
 pub use bulkhead::{Bulkhead, BulkheadConfig, BulkheadEvent, BulkheadMetrics, BulkheadSlot};
+pub use call::Call;
 pub use circuit_breaker::{
     CallTotals, CircuitBreaker, CircuitBreakerConfig, CircuitBreakerEvent, CircuitBreakerMetrics,
     CircuitPermit, CircuitState, SlidingWindowType,
@@ -38,7 +41,8 @@ pub use failure::{Classify, Failure, FailureKind, FailureSet};
 pub use gmap_properties::{ConfigError, Loader, Properties, Warning};
 pub use layer::{OnceLayer, OnceService, PipelineLayer, PipelineService};
 pub use observe::{Label, Meter, PolicyEvent, Reading, Snapshot};
-pub use pipeline::{Call, Pipeline, Policy};
+pub use pipeline::Pipeline;
+pub use policy::Policy;
 pub use rate_limiter::{RateLimiter, RateLimiterConfig, RateLimiterEvent, RateLimiterMetrics};
 pub use registry::Registry;
 pub use retry::{Retry, RetryBudget, RetryConfig, RetryEvent, RetryMetrics};
