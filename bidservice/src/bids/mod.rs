@@ -5,6 +5,7 @@ mod idempotency;
 mod model;
 mod pending;
 mod routes;
+mod snapshot;
 mod state;
 mod store;
 

@@ -54,6 +54,16 @@ impl From<TenantColumns> for BidTenant {
     }
 }
 
+impl Bid {
+    /// The bytes of the one text in it that can be long.
+    pub(super) fn config_bytes(&self) -> usize {
+        match &self.tenant {
+            BidTenant::Confirmed(tenant) => tenant.tenant_config.as_ref().map_or(0, String::len),
+            BidTenant::Unconfirmed(_) => 0,
+        }
+    }
+}
+
 impl BidTenant {
     pub(super) fn tenant_id(&self) -> &str {
         match self {

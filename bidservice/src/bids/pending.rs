@@ -32,7 +32,8 @@ pub(super) async fn defer(
     key: Option<&IdempotencyKey>,
 ) -> Result<Option<Bid>, DbError> {
     let tenant_id = &bid.tenant.tenant_id;
-    let cap = app.settings.get().max_pending;
+    let settings = app.settings.get();
+    let (cap, cap_per_tenant) = (settings.max_pending, settings.max_pending_per_tenant);
     let draft = Draft {
         new: bid.clone(),
         tenant: None,
@@ -40,7 +41,7 @@ pub(super) async fn defer(
         key: key.cloned(),
     };
     let store_both = async |db: &mut PgConnection| {
-        if !store::has_room_for_pending(db, cap).await? {
+        if !store::has_room_for_pending(db, tenant_id, cap, cap_per_tenant).await? {
             return Ok(None);
         }
         let Some(stored) = store::insert(db, &[&draft]).await?.pop().flatten() else {

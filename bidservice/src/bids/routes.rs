@@ -104,15 +104,22 @@ async fn list_bids(
     Query(filter): Query<BidFilter>,
     Query(page): Query<PageRequest>,
 ) -> ApiResult<Json<Page<Bid>>> {
-    if let Some(tenant_id) = &filter.tenant_id {
-        app.throttle.check_tenant(tenant_id)?;
-    }
-    let bids = app
-        .database
-        .reads()
+    let reads = match &filter.tenant_id {
+        Some(tenant_id) => {
+            app.throttle.check_tenant(tenant_id)?;
+            app.database.reads_of(tenant_id)
+        }
+        // Lists of everyone's bids get one tenant's share between them.
+        None => app.database.reads_of(""),
+    };
+    let bids = reads
         .run(async |db| store::list(db, &filter, page).await)
         .await?;
-    Ok(Json(page.page(bids, |bid| bid.id)))
+    Ok(Json(page.page_of_texts(
+        bids,
+        |bid| bid.id,
+        Bid::config_bytes,
+    )))
 }
 
 /// Read a bid

@@ -43,6 +43,7 @@ impl AppState {
 
 pub(super) struct BidSettings {
     pub(super) max_pending: i64,
+    pub(super) max_pending_per_tenant: i64,
     pub(super) keep_keys: Duration,
     pub(super) group_commit: bool,
 }
@@ -50,8 +51,14 @@ pub(super) struct BidSettings {
 impl BidSettings {
     fn read(root: &Section<'_>) -> Result<Self, ConfigError> {
         let section = root.section("gmap.bids");
+        let max_pending = section.within("maxPending", 50_000, 0..=100_000_000)?;
         Ok(Self {
-            max_pending: section.within("maxPending", 50_000, 0..=100_000_000)?,
+            max_pending,
+            max_pending_per_tenant: section.within(
+                "maxPendingPerTenant",
+                (max_pending + 3) / 4,
+                0..=100_000_000,
+            )?,
             keep_keys: section.get("keepKeys", Duration::from_secs(24 * 3600))?,
             group_commit: section.get("groupCommit", true)?,
         })

@@ -1,12 +1,12 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use gmap_common::page::PageRequest;
+use gmap_common::page::{MAX_PAGE_BYTES, PageRequest};
 use gmap_common::tenant::Tenant;
-use sqlx::types::Json;
-use sqlx::{PgConnection, Result};
+use sqlx::{AssertSqlSafe, PgConnection, Result};
 
 use super::model::{Bid, BidFilter, BidUpdate, Draft, TenantCheck};
+use super::snapshot::Configs;
 
 /// Rows changed by one statement of a job, so that it holds no lock for long.
 pub(super) const BATCH: u64 = 1000;
@@ -14,8 +14,10 @@ pub(super) const BATCH: u64 = 1000;
 /// Named one by one, so that a column that a newer release adds changes no statement's result.
 macro_rules! columns {
     () => {
-        "id, tenant_id, bidname, bidstatus, bidwinner, tenant, tenant_check, rejection, version,
-         time_created, time_updated"
+        "id, tenant_id, bidname, bidstatus, bidwinner, tenant_check, rejection, version, time_created, time_updated,
+         CASE WHEN tenant ? 'configHash' THEN tenant || (
+             SELECT jsonb_build_object('tenantConfig', config) FROM tenant_configs WHERE hash = tenant ->> 'configHash'
+         ) ELSE tenant END AS tenant"
     };
 }
 
@@ -25,6 +27,12 @@ pub(super) async fn insert(db: &mut PgConnection, drafts: &[&Draft]) -> Result<V
     fn column<'d, T>(drafts: &[&'d Draft], field: fn(&'d Draft) -> T) -> Vec<T> {
         drafts.iter().copied().map(field).collect()
     }
+    let mut configs = Configs::default();
+    let snapshots: Vec<_> = drafts
+        .iter()
+        .map(|draft| Some(configs.snapshot(draft.tenant.as_ref()?)))
+        .collect();
+    configs.store(db).await?;
     let stored: Vec<(Option<i64>, DateTime<Utc>)> = sqlx::query_as(
         "WITH new AS (
              SELECT nextval((SELECT pg_get_serial_sequence('bids', 'id')::regclass)) AS id, *
@@ -46,7 +54,7 @@ pub(super) async fn insert(db: &mut PgConnection, drafts: &[&Draft]) -> Result<V
     .bind(column(drafts, |draft| &*draft.new.bidname))
     .bind(column(drafts, |draft| draft.new.status()))
     .bind(column(drafts, |draft| draft.new.bidwinner.as_deref()))
-    .bind(column(drafts, |draft| draft.tenant.as_deref().map(Json)))
+    .bind(snapshots)
     .bind(column(drafts, |draft| draft.check))
     .bind(column(drafts, |draft| draft.key.as_ref().map(|key| key.text.as_str())))
     .bind(column(drafts, |draft| draft.key.as_ref().map(|key| key.request_hash.as_slice())))
@@ -71,23 +79,31 @@ pub(super) async fn list(
     filter: &BidFilter,
     page: PageRequest,
 ) -> Result<Vec<Bid>> {
-    sqlx::query_as(concat!(
-        "SELECT ",
-        columns!(),
-        " FROM bids
-         WHERE ($1::text IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR bidstatus = $2)
-             AND ($3::text IS NULL OR tenant_check = $3) AND id > $4
-         ORDER BY id LIMIT $5",
-    ))
-    // Planned anew each time, since the best index depends on the filter.
-    .persistent(false)
-    .bind(&filter.tenant_id)
-    .bind(&filter.bidstatus)
-    .bind(filter.tenant_check)
-    .bind(page.after())
-    .bind(page.rows_to_fetch())
-    .fetch_all(db)
-    .await
+    let filters = [
+        filter.tenant_id.as_ref().map(|_| ("tenant_id, ", "$1, ")),
+        filter.bidstatus.as_ref().map(|_| ("bidstatus, ", "$2, ")),
+        filter.tenant_check.map(|_| ("tenant_check, ", "$3, ")),
+    ];
+    let (keys, values): (String, String) = filters.into_iter().flatten().unzip();
+    // With `=` and `ORDER BY id`, the planner may walk the primary key through everyone else's bids.
+    // Only one index has this order. What it reads past the end of the filter is dropped again.
+    let query = format!(
+        "SELECT {} FROM (
+             SELECT *, sum((SELECT octet_length(config) FROM tenant_configs WHERE hash = tenant ->> 'configHash'))
+                 OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
+             FROM (SELECT * FROM bids WHERE ({keys}id) > ({values}$4) ORDER BY {keys}id LIMIT $5) AS range
+             WHERE ({keys}true) = ({values}true)
+         ) AS page WHERE coalesce(bytes_before, 0) <= {MAX_PAGE_BYTES} ORDER BY id",
+        columns!()
+    );
+    sqlx::query_as(AssertSqlSafe(query))
+        .bind(&filter.tenant_id)
+        .bind(&filter.bidstatus)
+        .bind(filter.tenant_check)
+        .bind(page.after())
+        .bind(page.rows_to_fetch())
+        .fetch_all(db)
+        .await
 }
 
 /// `None` if there is no such bid at that version, or if it was rejected.
@@ -162,20 +178,35 @@ pub(super) async fn delete_keys_older_than(db: &mut PgConnection, age: Duration)
         .rows_affected())
 }
 
-/// Whether one more pending bid fits. Near the cap, transactions that ask take turns until they end.
-pub(super) async fn has_room_for_pending(db: &mut PgConnection, cap: i64) -> Result<bool> {
+/// Whether one more pending bid fits, in all and for its tenant. Near a cap, transactions that ask
+/// take turns until they end.
+pub(super) async fn has_room_for_pending(
+    db: &mut PgConnection,
+    tenant_id: &str,
+    cap: i64,
+    cap_per_tenant: i64,
+) -> Result<bool> {
     /// More than can be inserted at once.
     const NEAR: i64 = 1000;
-    let count =
-        || sqlx::query_scalar::<_, i64>("SELECT count(*) FROM bids WHERE tenant_check = 'pending'");
-    match count().fetch_one(&mut *db).await? {
-        pending if pending >= cap => Ok(false),
-        pending if pending + NEAR < cap => Ok(true),
+    let room = || {
+        sqlx::query_scalar::<_, i64>(
+            "SELECT least(
+                 $2 - (SELECT sum(bids)::bigint FROM pending_totals),
+                 $3 - coalesce((SELECT bids FROM pending_by_tenant WHERE tenant_id = $1), 0)
+             )",
+        )
+        .bind(tenant_id)
+        .bind(cap)
+        .bind(cap_per_tenant)
+    };
+    match room().fetch_one(&mut *db).await? {
+        ..=0 => Ok(false),
+        NEAR.. => Ok(true),
         _ => {
             sqlx::query("SELECT pg_advisory_xact_lock(2, 1)")
                 .execute(&mut *db)
                 .await?;
-            Ok(count().fetch_one(db).await? < cap)
+            Ok(room().fetch_one(db).await? > 0)
         }
     }
 }
@@ -194,6 +225,9 @@ pub(super) async fn settle(
     up_to_id: i64,
     verdict: Result<&Tenant, &str>,
 ) -> Result<u64> {
+    let mut configs = Configs::default();
+    let snapshot = verdict.ok().map(|tenant| configs.snapshot(tenant));
+    configs.store(db).await?;
     let update = sqlx::query(
         "UPDATE bids SET tenant = $4, rejection = $5, tenant_check = $6, version = version + 1, time_updated = now()
          WHERE id IN (
@@ -210,17 +244,14 @@ pub(super) async fn settle(
         .bind(tenant_id)
         .bind(up_to_id)
         .bind(BATCH as i64)
-        .bind(verdict.ok().map(Json))
+        .bind(snapshot)
         .bind(verdict.err());
     Ok(update.bind(check).execute(db).await?.rows_affected())
 }
 
 /// The five tenants with the most pending bids.
 pub(crate) async fn largest_backlogs(db: &mut PgConnection) -> Result<Vec<(String, i64)>> {
-    sqlx::query_as(
-        "SELECT tenant_id, count(*) FROM bids WHERE tenant_check = 'pending'
-        GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 5",
-    )
-    .fetch_all(db)
-    .await
+    sqlx::query_as("SELECT tenant_id, bids FROM pending_by_tenant ORDER BY 2 DESC, 1 LIMIT 5")
+        .fetch_all(db)
+        .await
 }

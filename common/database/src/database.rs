@@ -29,6 +29,7 @@ pub struct Database {
     writes: Pool,
     jobs: Pool,
     tenant_slots: Arc<TenantSlots>,
+    read_slots: Arc<TenantSlots>,
     /// One connection of its own, so that a busy service is not taken for a broken one.
     health: Connections,
 }
@@ -71,6 +72,7 @@ impl Database {
             ),
             jobs: pool("jobs", settings.jobs, job_timeout, None),
             tenant_slots: Arc::new(TenantSlots::new(settings.writes_per_tenant)),
+            read_slots: Arc::new(TenantSlots::new((settings.reads as usize).div_ceil(4))),
             health: connections(1, HEALTH_TIMEOUT),
             options: Arc::new(settings.options),
             retirement,
@@ -80,6 +82,11 @@ impl Database {
     /// The pool for a request's reads.
     pub fn reads(&self) -> &Pool {
         &self.reads
+    }
+
+    /// The same pool for a read that may be heavy, such as a list. A tenant may hold a quarter of it.
+    pub fn reads_of(&self, tenant_id: &str) -> Pool {
+        self.reads.for_tenant(&self.read_slots, tenant_id)
     }
 
     /// The pool for a request's writes, of which `tenant_id` may hold only a part.

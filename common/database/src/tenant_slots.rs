@@ -1,4 +1,4 @@
-//! Caps how many of the write connections one tenant can hold.
+//! Caps how many of a pool's connections one tenant can hold.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// It has an entry only for tenants with a write in progress, so load shedding bounds its size.
+/// It has an entry only for tenants with work in progress, so load shedding bounds its size.
 pub(crate) struct TenantSlots {
     per_tenant: usize,
     busy: Mutex<HashMap<Arc<str>, Busy>>,
@@ -14,7 +14,7 @@ pub(crate) struct TenantSlots {
 
 struct Busy {
     slots: Arc<Semaphore>,
-    writes: usize,
+    users: usize,
 }
 
 pub(crate) struct Slot<'s> {
@@ -36,10 +36,10 @@ impl TenantSlots {
             let mut busy = self.busy.lock();
             let new = || Busy {
                 slots: Arc::new(Semaphore::new(self.per_tenant)),
-                writes: 0,
+                users: 0,
             };
             let entry = busy.entry(Arc::clone(tenant)).or_insert_with(new);
-            entry.writes += 1;
+            entry.users += 1;
             Arc::clone(&entry.slots)
         };
         // Made before the wait, so that a waiter that gives up is counted out too.
@@ -57,8 +57,8 @@ impl Drop for Slot<'_> {
     fn drop(&mut self) {
         let mut busy = self.owner.busy.lock();
         if let Some(entry) = busy.get_mut(self.tenant) {
-            entry.writes -= 1;
-            if entry.writes == 0 {
+            entry.users -= 1;
+            if entry.users == 0 {
                 busy.remove(self.tenant);
             }
         }

@@ -5,6 +5,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::input::Id;
 
+/// The long texts in one page, so that no page takes long to make.
+pub const MAX_PAGE_BYTES: usize = 256 << 10;
+
 /// The query parameters `limit` and `after`.
 #[derive(Debug, Clone, Copy, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -58,6 +61,23 @@ impl PageRequest {
     /// For `LIMIT`: one more than a page, which tells whether another follows.
     pub fn rows_to_fetch(self) -> i64 {
         i64::from(self.limit.0) + 1
+    }
+
+    /// Like [`page`](Self::page), for rows with long texts of so many `bytes`. The page ends before
+    /// they pass [`MAX_PAGE_BYTES`], but has at least one row.
+    pub fn page_of_texts<T>(
+        self,
+        rows: Vec<T>,
+        id: impl Fn(&T) -> i64,
+        bytes: impl Fn(&T) -> usize,
+    ) -> Page<T> {
+        let mut total = 0;
+        let fitting = rows.iter().take(self.limit.0.into()).take_while(|row| {
+            total += bytes(row);
+            total <= MAX_PAGE_BYTES
+        });
+        let limit = Limit(fitting.count().max(1) as u16);
+        Self { limit, ..self }.page(rows, id)
     }
 
     /// The page of `rows`, which were fetched with the two values above and ordered by `id`.

@@ -82,7 +82,11 @@ async fn list_tenants(
         .reads()
         .run(async |db| store::list(db, page).await)
         .await?;
-    Ok(Json(page.page(tenants, |tenant| tenant.id)))
+    Ok(Json(page.page_of_texts(
+        tenants,
+        |tenant| tenant.id,
+        |tenant| tenant.tenant_config.as_ref().map_or(0, String::len),
+    )))
 }
 
 /// Read a tenant
