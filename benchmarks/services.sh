@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Measures the services on loopback: release build, durable commits, `production` profile.
-#     benchmarks/services.sh [start-up] [rates] [sizes] [backlog] [takeover] [soak]     (default: all)
-# It needs Linux, wrk, pgbench, psql, curl and jq. RUN_SECONDS is the length of one measurement.
+#     benchmarks/services.sh [start-up] [rates] [crowds] [neighbours] [skew] [sizes] [backlog] [takeover] [soak]     (default: all)
+# It needs Linux, wrk, pgbench, psql, curl and jq. RUN_SECONDS is the length of one measurement,
+# and PROFILE another profile.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-cargo build --release --quiet
-gmap=$PWD/target/release/gmap
+[ -n "${GMAP:-}" ] || cargo build --release --quiet
+gmap=${GMAP:-$PWD/target/release/gmap}
+ulimit -n 10000
 seconds=${RUN_SECONDS:-5}
 users=http://127.0.0.1:18080/userservice
 bids=http://127.0.0.1:18081/bidservice
@@ -15,7 +17,7 @@ work=$(mktemp -d)
 cd "$work"
 trap 'jobs -p | xargs -r kill; wait; rm -rf "$work"' EXIT
 echo 'gmap.throttle: { tenant.hard: 1000000/s, address.hard: 1000000/s }' >limits.yml
-"$gmap" up --data-dir data --profile production --config limits.yml --userservice-port 18080 --bidservice-port 18081 >log &
+"$gmap" up --data-dir data --profile "${PROFILE:-production}" --config limits.yml --userservice-port 18080 --bidservice-port 18081 >log &
 system=$!
 timeout 60 sh -c 'until grep -qs "GMAP is up" log; do sleep 0.1; done'
 PGPORT=$(sed -n 4p data/postgres/data/postmaster.pid) PGPASSWORD=$(<data/postgres/password)
@@ -44,6 +46,8 @@ LUA
 script shortcut POST /bid '{"bidname":"roof","tenant":{"tenantId":"t%d","realm":"eu"}}'
 script lookup POST /bid '{"bidname":"roof","tenant":{"tenantId":"t%d"}}'
 script deferred POST /bid '{"bidname":"roof","tenant":{"tenantId":"t%d"}}' respond-async
+script keyed POST /bid '{"bidname":"roof","tenant":{"tenantId":"t%d","realm":"eu"}}'
+sed -i 's/^  return/  sent = (sent or os.time() * 1e6) + 1; headers["idempotency-key"] = string.format("%d", sent)\n&/' keyed.lua
 script read GET /bid/%d
 script list GET '/bid?tenantId=t%d&bidstatus=won'
 
@@ -54,7 +58,7 @@ rate() {
     awk '/^Requests\/sec/ { printf "%.0f\n", $2 }' wrk.out
 }
 
-empty() { sql "TRUNCATE bids RESTART IDENTITY" CHECKPOINT; }
+empty() { sql "TRUNCATE bids, idempotency_keys RESTART IDENTITY" CHECKPOINT; }
 
 start_up() {
     echo "| Service | Ready after its start, ms | Ready after Postgres, ms | Idle, MB |"
@@ -75,28 +79,81 @@ start_up() {
 }
 
 rates() {
-    # The same statement, with the same values.
-    cat >insert.sql <<SQL
-\set n random(1, 10)
-INSERT INTO bids (tenant_id, bidname, bidstatus, bidwinner, tenant, tenant_check)
-VALUES ('t' || :n, 'roof', 'new', NULL, :tenant, 'live') RETURNING *;
-SQL
-    echo "| Case | Connections | A second | × pgbench |"
-    for connections in 16 64; do
-        rm -f ./*.rate
-        for _ in 1 2 3; do
-            empty && pgbench --no-vacuum --protocol prepared --client "$connections" --time "$seconds" --define "tenant=$tenant" --file insert.sql |
-                awk '/^tps/ { printf "%.0f\n", $3 }' >>pgbench.rate
-            empty && rate lookup "$connections" 10 >>live.rate
-            [ "$(sql "SELECT count(*) FROM bids WHERE tenant_check <> 'live'")" = 0 ] || fail "Some bids were not live."
-            empty && rate shortcut "$connections" 10 >>shortcut.rate
-            empty && breaker FORCE_OPEN && rate lookup "$connections" 10 >>stale.rate && breaker CLOSE
-        done
-        for case in pgbench shortcut live stale; do
-            echo "| $case | $connections | $(median <"$case.rate") | $(ratio "$(median <"$case.rate")" "$(median <pgbench.rate)") |"
+    sql "CREATE TABLE plain (id bigserial PRIMARY KEY, tenant text, name text, time timestamptz DEFAULT now())" "CREATE INDEX ON plain (tenant, id)"
+    printf '%s\n' '\set n random(1, 1000)' "INSERT INTO plain (tenant, name) VALUES ('t' || :n, 'roof');" >insert.sql
+    local cases=(shortcut:1 shortcut:1000 keyed:1 lookup:1 lookup:1000)
+    rm -f ./*.rate
+    for _ in 1 2 3; do
+        empty && pgbench --no-vacuum --protocol prepared --client 64 --time "$seconds" --file insert.sql |
+            awk '/^tps/ { printf "%.0f\n", $3 }' >>pgbench.rate
+        for case in lookup:1000 lookup:1 keyed:1 shortcut:1 shortcut:1000; do
+            empty && rate "${case%:*}" 64 "${case#*:}" >>"$case.rate"
+            [ "$(sql "SELECT count(*) FROM bids WHERE tenant_check = 'stale'")" = 0 ] || fail "Some bids were stale."
         done
     done
+    echo "| Case:tenants, at 64 connections | A second | × pgbench |"
+    for case in pgbench "${cases[@]}"; do
+        echo "| $case | $(median <"$case.rate") | $(ratio "$(median <"$case.rate")" "$(median <pgbench.rate)") |"
+    done
     echo "Peak memory: userservice $(megabytes userservice VmHWM) MB, bidservice $(megabytes bidservice VmHWM) MB"
+}
+
+# flood SCRIPT CONNECTIONS HIGHEST PROBE... runs wrk, whose requests may fail, and PROBE meanwhile.
+# Each run of PROBE leaves its status and its seconds in a line of `probes`.
+flood() {
+    wrk --threads 1 --connections "$2" --duration $((seconds * 2)) --timeout 30 --script "$1.lua" "$bids" -- "$3" >wrk.out &
+    local load=$!
+    : >probes
+    while kill -0 "$load" 2>/dev/null; do
+        "${@:4}" --output /dev/null --write-out '%{http_code} %{time_total}\n' >>probes 2>/dev/null || true
+        sleep 0.05
+    done
+    wait "$load"
+}
+
+probed() {
+    sort -k2 -n probes | awk '{ good += $1 < 300; ms[NR] = $2 * 1000 }
+        END { printf "%d of %d | %.1f | %.0f", good, NR, ms[int((NR + 1) / 2)], ms[NR] }'
+}
+
+crowds() {
+    echo "| Live lookups: connections | Bids a second | Slowest answer | Probes that succeeded | Their median, ms | Their slowest, ms |"
+    for connections in 16 64 256 1024 4000; do
+        empty && flood lookup "$connections" 10 api "$bids/actuator/health/readiness"
+        goodput=$(awk '/requests in/ { all = $1; time = $4 + 0 } /Non-2xx/ { bad = $NF } END { printf "%.0f", (all - bad) / time }' wrk.out)
+        echo "| $connections | $goodput | $(awk '$1 == "Latency" { print $4 }' wrk.out) | $(probed) |"
+        sleep 4
+    done
+}
+
+quiet_bid() { api "$bids/bid" --header "idempotency-key: $SRANDOM" --data '{"bidname":"roof","tenant":{"tenantId":"t2"}}' "$@"; }
+
+neighbours() {
+    echo "| The neighbour | Quiet bids that succeeded | Their median, ms | Their slowest, ms |"
+    api "$users/tenant" --data "{\"tenantId\":\"large1\",\"tenantConfig\":\"$(head -c 7500 /dev/urandom | base64 -w0)\"}" >/dev/null
+    script large POST /bid '{"bidname":"roof","tenant":{"tenantId":"large%d"}}'
+    script pages GET '/bid?tenantId=large%d&limit=500'
+    empty && rate large 16 1 >/dev/null
+    echo "A bid of that tenant takes $(sql "SELECT pg_total_relation_size('bids') / count(*) FROM bids") bytes."
+    mv limits.yml raised.yml && touch limits.yml && api --request POST "$bids/actuator/refresh" >/dev/null
+    for _ in $(seq 50); do quiet_bid --output /dev/null --write-out '%{http_code} %{time_total}\n' && sleep 0.05; done >probes
+    echo "| none | $(probed) |"
+    flood lookup 512 1 quiet_bid && echo "| ignores its 429s over 512 connections | $(probed) |"
+    flood pages 64 1 quiet_bid && echo "| reads pages with a large config over 64 | $(probed) |"
+    mv raised.yml limits.yml && api --request POST "$bids/actuator/refresh" >/dev/null
+}
+
+# t1 owns the newest 15% of a million bids, all new and live. The others' are won and stale.
+skew() {
+    empty && sql "INSERT INTO bids (tenant_id, bidname, bidstatus, tenant, tenant_check)
+        SELECT CASE WHEN n > 850000 THEN 't1' ELSE 't' || n % 99 + 2 END, 'roof', CASE WHEN n > 850000 THEN 'new' ELSE 'won' END,
+            '$tenant', CASE WHEN n > 850000 THEN 'live' ELSE 'stale' END FROM generate_series(1, 1000000) AS n" "ANALYZE bids"
+    echo "| Filter | Slowest of ten, ms |"
+    for filter in tenantId=t1 'tenantId=t1&bidstatus=won' 'tenantId=t1&tenantCheck=stale' bidstatus=new tenantCheck=live \
+        'bidstatus=won&tenantCheck=live' 'tenantId=t1&bidstatus=new&tenantCheck=stale'; do
+        for _ in $(seq 11); do api "$bids/bid?$filter" --output /dev/null --write-out '%{time_total}\n'; done |
+            tail -n 10 | sort -n | awk -v filter="$filter" 'END { printf "| %s | %.1f |\n", filter, $1 * 1000 }'
+    done
 }
 
 # The two tables take turns under the name bids, so that a busy moment does not fall on one of them.
@@ -173,19 +230,15 @@ soak() {
     echo "Peak memory: userservice $(megabytes userservice VmHWM) MB, bidservice $(megabytes bidservice VmHWM) MB"
 }
 
-for number in $(seq 100); do
+for number in $(seq 1000); do
     tenant=$(api "$users/tenant" --data "{\"tenantId\":\"t$number\",\"organizationName\":\"Acme\",\"realm\":\"eu\"}")
 done
-[ $# -gt 0 ] || set -- start-up rates sizes backlog takeover soak
+[ $# -gt 0 ] || set -- start-up rates crowds neighbours skew sizes backlog takeover soak
 for part in "$@"; do
     printf '\n== %s\n' "$part"
     case $part in
     start-up) start_up ;;
-    rates) rates ;;
-    sizes) sizes ;;
-    backlog) backlog ;;
-    takeover) takeover ;;
-    soak) soak ;;
+    rates | crowds | neighbours | skew | sizes | backlog | takeover | soak) "$part" ;;
     *) fail "There is no part named $part." ;;
     esac
 done

@@ -49,6 +49,33 @@ impl Recorder {
         self.record.lock()
     }
 
+    /// For a request that no schedule sends, such as that of a client that waits for each answer.
+    pub fn ticket(self: &Arc<Self>, traffic: Traffic, number: u64) -> Ticket {
+        let phase = self.record().phase_now();
+        self.ticket_for(traffic, number, phase, self.now())
+    }
+
+    fn ticket_for(
+        self: &Arc<Self>,
+        traffic: Traffic,
+        number: u64,
+        phase: usize,
+        due: f64,
+    ) -> Ticket {
+        Ticket {
+            number,
+            sample: Sample {
+                traffic,
+                phase: phase as u8,
+                due,
+                ended: due,
+                answer: Answer::Unanswered,
+            },
+            timeout: f64::INFINITY,
+            recorder: Arc::clone(self),
+        }
+    }
+
     /// Counts calls that reach a dependency now, and says when that is.
     pub fn count_calls(&self, dependency: usize, count: u32) -> f64 {
         let now = self.now();
@@ -278,21 +305,12 @@ impl<C: Client> Sender<C> {
     }
 
     fn start(&mut self, phase: usize, due: f64) {
-        let ticket = Ticket {
-            number: self.sent,
-            sample: Sample {
-                traffic: self.stream.traffic,
-                phase: phase as u8,
-                due,
-                ended: due,
-                answer: Answer::Unanswered,
-            },
-            timeout: self
-                .client
-                .timeout()
-                .map_or(f64::INFINITY, |timeout| timeout.as_secs_f64()),
-            recorder: Arc::clone(&self.recorder),
-        };
+        let mut ticket = self
+            .recorder
+            .ticket_for(self.stream.traffic, self.sent, phase, due);
+        if let Some(timeout) = self.client.timeout() {
+            ticket.timeout = timeout.as_secs_f64();
+        }
         self.sent += 1;
         self.stream.arrivals.advance();
         while self.requests.try_join_next().is_some() {}

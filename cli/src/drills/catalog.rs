@@ -13,10 +13,11 @@ pub(super) enum Drill {
     Killed,
     Overload,
     NoisyTenant,
+    Stampede,
 }
 
 impl Drill {
-    pub(super) const ALL: [Self; 8] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::Down,
         Self::Hung,
         Self::Flaky,
@@ -25,11 +26,16 @@ impl Drill {
         Self::Killed,
         Self::Overload,
         Self::NoisyTenant,
+        Self::Stampede,
     ];
 
     pub(super) fn named(name: &str) -> Result<Vec<Self>> {
         if name == "all" {
-            return Ok(Self::ALL.into());
+            // That one takes every core, and needs a release build.
+            return Ok(Self::ALL
+                .into_iter()
+                .filter(|drill| *drill != Self::Stampede)
+                .collect());
         }
         let unknown = || {
             format!(
@@ -65,6 +71,10 @@ impl Drill {
                 "slow writes pin capacity, and three times that load arrives",
             ),
             Self::NoisyTenant => ("noisy-tenant", "one tenant floods bidservice"),
+            Self::Stampede => (
+                "stampede",
+                "2,000 clients bid as fast as they can, and ignore refusals",
+            ),
         }
     }
 }

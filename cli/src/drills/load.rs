@@ -106,7 +106,9 @@ pub(super) fn streams(plan: &Plan) -> Vec<Stream> {
     let mut streams = vec![stream(BID, &|phase| plan.rate_in(phase))];
     match plan.drill {
         Drill::NoisyTenant => streams.push(in_outage(FLOOD, plan.flood)),
-        Drill::Hung | Drill::Overload => streams.push(in_outage(Traffic::Probe, PROBES_PER_SECOND)),
+        Drill::Hung | Drill::Overload | Drill::Stampede => {
+            streams.push(in_outage(Traffic::Probe, PROBES_PER_SECOND))
+        }
         _ => {}
     }
     streams

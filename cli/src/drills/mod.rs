@@ -3,6 +3,7 @@
 mod api;
 mod catalog;
 mod compose;
+mod crowd;
 mod init;
 mod ledger;
 mod load;

@@ -1,14 +1,16 @@
 //! What each drill does to the stack as a phase begins.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use gmap_drill::engine::Faults;
+use gmap_drill::engine::{Faults, Recorder};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::api::{BIDSERVICE, USERSERVICE};
 use super::catalog::Drill;
+use super::crowd::Crowd;
 use super::load::Bidder;
 use super::plan::{BROKEN, HEALTHY, Plan, RESTORED};
 use super::target::Target;
@@ -19,7 +21,9 @@ const KILLS: u32 = 3;
 pub(super) struct Outage<'o> {
     pub(super) plan: &'o Plan,
     pub(super) target: &'o mut Target,
-    pub(super) bidder: &'o Bidder,
+    pub(super) bidder: &'o Arc<Bidder>,
+    pub(super) recorder: &'o Arc<Recorder>,
+    pub(super) crowd: Crowd,
 }
 
 impl Faults for Outage<'_> {
@@ -29,6 +33,9 @@ impl Faults for Outage<'_> {
 
     async fn during(&mut self, phase: usize) -> Result<()> {
         control_processes(phase, self.plan, self.target).await?;
+        if self.plan.drill == Drill::Stampede {
+            self.crowd.gather(phase, self.bidder, self.recorder).await;
+        }
         // Only now, since a userservice that is still stopping could answer for them.
         if phase == BROKEN && matches!(self.plan.drill, Drill::Down | Drill::Hung) {
             self.bidder.admit_newcomers();

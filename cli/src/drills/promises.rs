@@ -58,7 +58,7 @@ pub(super) fn check(
                 evidence.breaker_opens("the breaker opens"),
                 evidence.breaker_closes(),
                 evidence.within_deadline(),
-                evidence.reads_stay_fast(),
+                evidence.probes_stay_fast("reads stay fast"),
             ]
         }
         Drill::Flaky => vec![
@@ -87,12 +87,16 @@ pub(super) fn check(
         Drill::Overload => {
             let health = all_succeed("health answers", record.of(Traffic::Probe));
             vec![
-                evidence.throughput_is_kept(),
+                evidence.share_of_peak_is_kept("85% of peak throughput is kept", BID, 0.85),
                 evidence.successes_within_deadline(),
                 evidence.quick_refusals(),
                 health,
             ]
         }
+        Drill::Stampede => vec![
+            evidence.share_of_peak_is_kept("60% of peak throughput is kept", FLOOD, 0.6),
+            evidence.probes_stay_fast("health stays fast"),
+        ],
         Drill::NoisyTenant => {
             vec![
                 evidence.flood_is_throttled(),
@@ -197,8 +201,8 @@ impl Evidence<'_> {
         )
     }
 
-    fn reads_stay_fast(&self) -> Promise {
-        let answered = all_succeed("reads stay fast", self.record.of(Traffic::Probe));
+    fn probes_stay_fast(&self, promise: &str) -> Promise {
+        let answered = all_succeed(promise, self.record.of(Traffic::Probe));
         let fast = at_most(
             &answered.promise,
             "p99",
@@ -286,14 +290,14 @@ impl Evidence<'_> {
         )
     }
 
-    fn throughput_is_kept(&self) -> Promise {
+    fn share_of_peak_is_kept(&self, promise: &str, traffic: Traffic, share: f64) -> Promise {
         let per_second = |phase| {
             let (began, ended) = self.record.span(phase);
             // The queue takes a moment to fill.
             let steady = began + (ended - began) / 4.0..ended;
             let successes = self
                 .record
-                .of(BID)
+                .of(traffic)
                 .filter(|bid| bid.answer.is_success() && steady.contains(&bid.ended));
             successes.count() as f64 / (steady.end - steady.start)
         };
@@ -302,8 +306,8 @@ impl Evidence<'_> {
         let peak = per_second(HEALTHY).max(self.plan.rate * 0.9);
         let kept = per_second(BROKEN);
         Promise::new(
-            "85% of peak throughput is kept",
-            kept >= peak * 0.85,
+            promise,
+            kept >= peak * share,
             format!("{kept:.0}/s of {peak:.0}/s"),
         )
     }

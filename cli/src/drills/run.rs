@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::api::USERSERVICE;
 use super::catalog::Drill;
+use super::crowd::Crowd;
 use super::ledger::Ledger;
 use super::load::{self, Bidder, LABELS};
 use super::outage::Outage;
@@ -72,6 +73,8 @@ pub(super) async fn run(
         plan,
         target,
         bidder: &bidder,
+        recorder: &recorder,
+        crowd: Crowd::default(),
     };
     let in_flight = engine::run(&recorder, load::streams(plan), &bidder, &mut outage).await?;
     in_flight.drain().await;

@@ -30,8 +30,10 @@ impl Target {
         let directory = tempfile::Builder::new().prefix("gmap-drill-").tempdir()?;
         let token = uuid::Uuid::new_v4().to_string();
         let mut variables = setup.overrides.clone();
-        if drill == Drill::Overload {
+        if matches!(drill, Drill::Overload | Drill::Stampede) {
             variables.push(("GMAP_THROTTLE_ENABLED".to_owned(), "false".to_owned()));
+        }
+        if drill == Drill::Overload {
             // A slow write fixes the capacity only if each bid needs one.
             variables.push(("GMAP_BIDS_GROUPCOMMIT".to_owned(), "false".to_owned()));
         }

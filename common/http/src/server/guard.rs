@@ -76,7 +76,7 @@ impl Guard {
     async fn pace(&self) {
         let left = Deadline::current().map(|deadline| deadline.at - Instant::now());
         let wait = self.pacer.next_wait().min(left.unwrap_or_default());
-        if !wait.is_zero() {
+        if !wait.is_zero() && self.shedder.paces_refusals() {
             tokio::time::sleep(wait).await;
         }
     }

@@ -34,6 +34,7 @@ struct Watermarks {
     /// By priority; 0 is no limit.
     limits: [usize; 4],
     essential_routes: Vec<Route>,
+    paces_refusals: bool,
 }
 
 impl Watermarks {
@@ -49,6 +50,7 @@ impl Watermarks {
         Ok(Self {
             limits,
             essential_routes: section.list("essentialRoutes", Vec::new())?,
+            paces_refusals: section.get("paceRefusals", true)?,
         })
     }
 
@@ -123,6 +125,10 @@ impl Shedder {
             .get()
             .lowest()
             .is_some_and(|lowest| self.in_flight() >= lowest)
+    }
+
+    pub(super) fn paces_refusals(&self) -> bool {
+        self.watermarks.get().paces_refusals
     }
 
     pub(super) fn admit(&self, method: &Method, pattern: &str) -> ApiResult<Entered<'_>> {
