@@ -98,6 +98,14 @@ impl Guards {
         self.settings.warnings()
     }
 
+    pub(crate) fn longest_call(&self) -> Duration {
+        let longest = |guard: &Guard| {
+            self.settings
+                .worst_case_with(&guard.instance, guard.read_timeout.unwrap_or(Duration::MAX))
+        };
+        self.each.iter().map(longest).max().unwrap_or_default()
+    }
+
     /// Fresh policies for one replica.
     pub(crate) fn pipelines(&self) -> Vec<Pipeline> {
         let registry = Registry::new(self.settings.clone());

@@ -56,7 +56,7 @@ pub fn tune(scenarios: &[Scenario], options: &Options<'_>, terminal: Terminal) -
         .map(|scenario| loader(scenario, options.overlay))
         .collect();
     let knobs = free_knobs(scenarios, &loaders, options.pins)?;
-    let trials = Trials::new(scenarios, loaders, knobs);
+    let trials = Trials::new(scenarios, loaders, knobs)?;
     // So that settings that cannot be run are an error, rather than merely a bad start.
     trials.broken_promises(&Changes::new(), options.seed)?;
     let found = Search::new(&trials, options.seed)?.run(&|step| terminal.line(step))?;

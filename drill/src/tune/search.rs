@@ -138,6 +138,7 @@ impl<'s> Search<'s> {
                 let tried =
                     in_parallel(batch, |changes| self.candidate(changes.clone())).into_iter();
                 // A change that makes no difference would only crowd the beam.
+                let tried = tried.filter(|child| child.shortfall.is_finite());
                 ranked.extend(
                     tried.filter(|child| {
                         child.shortfall != parent.shortfall || child.shortfall == 0.0

@@ -27,6 +27,8 @@ pub(super) struct Trials<'t> {
     pub(super) scenarios: &'t [Scenario],
     pub(super) loaders: Vec<Loader>,
     pub(super) knobs: Vec<Knob>,
+    /// For one call, by scenario.
+    longest_allowed: Vec<Duration>,
     /// Requests and calls simulated so far.
     work: AtomicU64,
 }
@@ -49,13 +51,35 @@ struct Quality {
 }
 
 impl<'t> Trials<'t> {
-    pub(super) fn new(scenarios: &'t [Scenario], loaders: Vec<Loader>, knobs: Vec<Knob>) -> Self {
-        Self {
+    pub(super) fn new(
+        scenarios: &'t [Scenario],
+        loaders: Vec<Loader>,
+        knobs: Vec<Knob>,
+    ) -> Result<Self> {
+        let mut longest_allowed = Vec::new();
+        for (scenario, loader) in scenarios.iter().zip(&loaders) {
+            let outages = scenario
+                .parts
+                .phases
+                .iter()
+                .filter(|phase| phase.faults.values().any(Fault::is_total));
+            let shortest = outages
+                .map(|phase| phase.length.0)
+                .min()
+                .unwrap_or(Duration::MAX);
+            longest_allowed.push(
+                Guards::load(scenario, loader)?
+                    .longest_call()
+                    .max(shortest / 4),
+            );
+        }
+        Ok(Self {
             scenarios,
             loaders,
             knobs,
+            longest_allowed,
             work: AtomicU64::new(0),
-        }
+        })
     }
 
     pub(super) fn work(&self) -> u64 {
@@ -125,10 +149,19 @@ impl<'t> Trials<'t> {
 
     /// 0 if every promise holds. Settings that cannot even be run are as bad as can be.
     pub(super) fn shortfall(&self, changes: &Changes, seed: u64) -> f64 {
+        if (0..self.scenarios.len()).any(|index| self.sits_out_the_outage(index, changes)) {
+            return f64::INFINITY;
+        }
         let broken = self.broken_promises(changes, seed);
         broken.map_or(f64::INFINITY, |broken| {
             broken.iter().map(|(_, promise)| promise.shortfall).sum()
         })
+    }
+
+    /// Requests that wait until the dependency is back would succeed, but only in so short an outage.
+    fn sits_out_the_outage(&self, index: usize, changes: &Changes) -> bool {
+        let guards = self.guards(index, changes);
+        guards.is_ok_and(|guards| guards.longest_call() > self.longest_allowed[index])
     }
 
     /// Each scenario with a healthy dependency, and with one that fails now and then.
