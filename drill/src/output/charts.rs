@@ -148,7 +148,7 @@ fn chart(
     let outages = (0..record.phases.len()).filter(|phase| record.phases[*phase].has_fault);
     let every = scales.seconds.div_ceil(8).next_multiple_of(5);
     html! {
-        svg viewBox={ "0 0 " (WIDTH) " " (TOP + HEIGHT + 18.0) } role="img" aria-label=(title) {
+        svg viewBox={ "0 0 " (WIDTH) " " (TOP + HEIGHT + 22.0) } role="img" aria-label=(title) {
             @for (broke, restored) in outages.map(|phase| record.span(phase)) {
                 @let width = tenths(scales.x(restored) - scales.x(broke));
                 rect.outage x=(scales.x(broke)) y=(TOP) width=(width) height=(HEIGHT) {}
@@ -160,7 +160,7 @@ fn chart(
             }
             @for second in (0..=scales.seconds).step_by(every) {
                 @let x = scales.x(second as f64);
-                text x=(x) y=(TOP + HEIGHT + 14.0) text-anchor="middle" { (second) "s" }
+                text x=(x) y=(TOP + HEIGHT + 18.0) text-anchor="middle" { (second) "s" }
             }
             (marks)
         }
