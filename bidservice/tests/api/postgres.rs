@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use gmap_common::testing::{TestDatabase, until};
 use serde_json::json;
+use sqlx::{Connection, PgConnection};
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
@@ -192,4 +193,30 @@ async fn after_the_clock_is_set_back_the_fallback_works_and_pending_bids_settle(
     app.userservice_is_up();
     let _worker = app.replica("gmap.role: worker").await;
     wait_until_live(&app, 2).await;
+}
+
+#[tokio::test]
+async fn data_of_the_first_release_is_migrated_whole() {
+    let database = TestDatabase::new().await;
+    let mut connection = PgConnection::connect(&database.url).await.unwrap();
+    sqlx::migrate!().run_to(1, &mut connection).await.unwrap();
+    let mut confirmed = tenant("acme", 0, false).0;
+    confirmed["tenantConfig"] = "x".repeat(1000).into();
+    let fill = format!(
+        "INSERT INTO bids (tenant_id, bidname, bidstatus, tenant, tenant_check)
+         VALUES ('acme', 'roof', 'new', '{confirmed}', 'live'), ('new', 'wall', 'new', NULL, 'pending')"
+    );
+    database.execute(&fill).await;
+
+    let app = TestApp::start_on("gmap.bids.maxPending: 1", database).await;
+    assert_eq!(
+        app.get("/bid/1").await.assert(200)["tenant"]["tenantConfig"],
+        confirmed["tenantConfig"]
+    );
+    app.userservice_is_down();
+    app.defer_bid("other")
+        .await
+        .assert_problem(503, "too-many-pending");
+    app.delete("/bid/2").await.assert(204);
+    app.defer_bid("other").await.assert(202);
 }
