@@ -10,7 +10,7 @@ COPY . .
 RUN find . -type f ! -name Cargo.toml ! -name Cargo.lock ! -path '*/src/lib.rs' ! -path '*/src/main.rs' -delete \
     && find . -type d -empty -delete \
     && find . -name lib.rs -exec truncate --size 0 {} + \
-    && find . -name main.rs -exec sh -c 'echo "fn main() {}" >"$1"' _ {} \;
+    && echo 'fn main() {}' | tee $(find . -name main.rs)
 
 # Only the services: the gmap command and the examples are no part of their images.
 FROM $RUST_IMAGE AS build
