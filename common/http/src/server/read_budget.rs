@@ -75,7 +75,12 @@ impl Account {
 
     /// For when the whole request has been read.
     pub(super) fn note_arrival(&self) {
-        self.request.lock().has_arrived = true;
+        let mut request = self.request.lock();
+        request.has_arrived = true;
+        // hyper reads on before a handler takes the body, which looks like a wait for more.
+        if request.bytes_read <= FREE_BYTES {
+            request.held = None;
+        }
     }
 
     /// For when the request has been answered.
@@ -155,5 +160,22 @@ impl<R: AsyncRead + Unpin> AsyncRead for Charged<R> {
         buffer.advance(bytes);
         self.account.note_read(bytes);
         Poll::Ready(Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_requests_that_wait_for_their_answer_take_nothing() {
+        let budget = ReadBudget::new(1 << 20, &Meters::default());
+        let accounts: Vec<_> = (0..4000).map(|_| budget.open_account()).collect();
+        for account in &accounts {
+            account.note_read(200);
+            account.note_wait();
+            account.note_arrival();
+        }
+        assert_eq!(budget.refused.get(), 0);
     }
 }
