@@ -3,7 +3,6 @@
 
 mod backoff;
 mod bulkhead;
-mod call;
 mod circuit_breaker;
 mod classifier;
 mod error;
@@ -16,7 +15,6 @@ mod http;
 mod layer;
 mod observe;
 mod pipeline;
-mod policy;
 mod rate_limiter;
 mod registry;
 mod retry;
@@ -29,7 +27,6 @@ mod time_limiter;
 pub use self::http::HttpClassifier;
 pub use backoff::{Backoff, Growth};
 pub use bulkhead::{Bulkhead, BulkheadConfig, BulkheadEvent, BulkheadMetrics, BulkheadSlot};
-pub use call::Call;
 pub use circuit_breaker::{
     CallTotals, CircuitBreaker, CircuitBreakerConfig, CircuitBreakerEvent, CircuitBreakerMetrics,
     CircuitPermit, CircuitState, SlidingWindowType,
@@ -41,8 +38,7 @@ pub use failure::{Classify, Failure, FailureKind, FailureSet};
 pub use gmap_properties::{ConfigError, Loader, Properties, Warning};
 pub use layer::{OnceLayer, OnceService, PipelineLayer, PipelineService};
 pub use observe::{Label, Meter, PolicyEvent, Reading, Snapshot};
-pub use pipeline::Pipeline;
-pub use policy::Policy;
+pub use pipeline::{Call, Pipeline, Policy};
 pub use rate_limiter::{RateLimiter, RateLimiterConfig, RateLimiterEvent, RateLimiterMetrics};
 pub use registry::Registry;
 pub use retry::{Retry, RetryBudget, RetryConfig, RetryEvent, RetryMetrics};

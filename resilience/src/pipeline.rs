@@ -2,10 +2,27 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
+
+use gmap_properties::MAX_DURATION;
+use tokio::time::Instant;
 
 use crate::{
-    Bulkhead, Call, CircuitBreaker, Classify, Error, Policy, RateLimiter, Retry, TimeLimiter,
+    Bulkhead, CircuitBreaker, Classify, Error, FailureKind, RateLimiter, Refusal, Retry,
+    TimeLimiter,
 };
+
+/// Any one policy.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant is its type")]
+pub enum Policy {
+    Retry(Retry),
+    CircuitBreaker(CircuitBreaker),
+    RateLimiter(RateLimiter),
+    TimeLimiter(TimeLimiter),
+    Bulkhead(Bulkhead),
+}
 
 macro_rules! policies {
     ($($type:ident),+) => {$(
@@ -78,12 +95,12 @@ impl Pipeline {
     }
 
     /// Runs `operation` through the policies; it is called once for each attempt.
-    pub async fn run<T, E, Fut>(&self, operation: impl FnMut() -> Fut) -> Result<T, Error<E>>
+    pub async fn run<T, E, Fut>(&self, mut operation: impl FnMut() -> Fut) -> Result<T, Error<E>>
     where
         E: Classify,
         Fut: Future<Output = Result<T, E>>,
     {
-        self.call().run(operation).await
+        self.call().through(&self.policies, &mut operation).await
     }
 
     /// Like [`run`](Self::run), but any error goes to `fallback`, whose answer is returned.
@@ -106,7 +123,14 @@ impl Pipeline {
 
     /// Prepares one call with a deadline, or with tests on its result.
     pub fn call<T>(&self) -> Call<'_, T> {
-        Call::new(&self.policies)
+        Call {
+            pipeline: self,
+            deadline: None,
+            deadline_is_callers: false,
+            may_repeat: true,
+            retry_if: None,
+            record_if: None,
+        }
     }
 }
 
@@ -123,5 +147,203 @@ impl fmt::Display for Pipeline {
             })?;
         }
         write!(f, "call{}", ")".repeat(self.policies.len()))
+    }
+}
+
+type ResultTest<'c, T> = &'c (dyn Fn(&T) -> bool + Sync);
+
+/// One call through a [`Pipeline`], not yet started.
+#[must_use = "nothing happens until `run` is awaited"]
+pub struct Call<'c, T> {
+    pipeline: &'c Pipeline,
+    deadline: Option<Instant>,
+    deadline_is_callers: bool,
+    may_repeat: bool,
+    retry_if: Option<ResultTest<'c, T>>,
+    record_if: Option<ResultTest<'c, T>>,
+}
+
+impl<'c, T> Call<'c, T> {
+    /// No wait is begun that would pass `at`, and an attempt still running then has timed out.
+    pub fn deadline(self, at: Instant) -> Self {
+        Self {
+            deadline: Some(at),
+            deadline_is_callers: false,
+            ..self
+        }
+    }
+
+    /// Like [`deadline`](Self::deadline), for one that someone else chose. Running into it is
+    /// [`Error::Cancelled`], which no breaker counts, unless an earlier attempt failed by itself.
+    pub fn caller_deadline(self, at: Instant) -> Self {
+        Self {
+            deadline: Some(at),
+            deadline_is_callers: true,
+            ..self
+        }
+    }
+
+    /// With `false`, the call is retried only if it never reached the dependency: after a
+    /// [`FailureKind::Connect`], or a refusal.
+    pub fn safe_to_repeat(self, may_repeat: bool) -> Self {
+        Self { may_repeat, ..self }
+    }
+
+    /// Retries results that pass `test`, as `resultPredicate` does.
+    pub fn retry_if(self, test: &'c (dyn Fn(&T) -> bool + Sync)) -> Self {
+        Self {
+            retry_if: Some(test),
+            ..self
+        }
+    }
+
+    /// Has the breaker count results that pass `test` as failures, as `recordResultPredicate` does.
+    pub fn record_if(self, test: &'c (dyn Fn(&T) -> bool + Sync)) -> Self {
+        Self {
+            record_if: Some(test),
+            ..self
+        }
+    }
+
+    /// Runs `operation` through the policies; it is called once for each attempt.
+    pub async fn run<E, Fut>(self, mut operation: impl FnMut() -> Fut) -> Result<T, Error<E>>
+    where
+        E: Classify,
+        Fut: Future<Output = Result<T, E>>,
+    {
+        self.through(&self.pipeline.policies, &mut operation).await
+    }
+
+    async fn through<E, Fut, Op>(
+        &self,
+        policies: &[Policy],
+        operation: &mut Op,
+    ) -> Result<T, Error<E>>
+    where
+        E: Classify,
+        Op: FnMut() -> Fut,
+        Fut: Future<Output = Result<T, E>>,
+    {
+        let Some((policy, inner)) = policies.split_first() else {
+            return self.attempt(operation).await;
+        };
+        match policy {
+            Policy::CircuitBreaker(breaker) => {
+                let permit = breaker.try_acquire()?;
+                let result = Box::pin(self.through(inner, operation)).await;
+                match &result {
+                    Ok(value) if passes(self.record_if, value) => {
+                        permit.failure("the result counts as a failure")
+                    }
+                    Ok(_) => permit.success(),
+                    Err(error) => permit.error(error),
+                }
+                result
+            }
+            Policy::RateLimiter(limiter) => {
+                limiter
+                    .acquire_within(self.time_left())
+                    .await
+                    .map_err(|refusal| {
+                        self.refused(
+                            refusal,
+                            refusal.retry_after() <= Some(limiter.config().timeout_duration),
+                        )
+                    })?;
+                Box::pin(self.through(inner, operation)).await
+            }
+            Policy::Bulkhead(bulkhead) => {
+                let slot = bulkhead.acquire_within(|| self.time_left()).await;
+                let _slot =
+                    slot.map_err(|refusal| self.refused(refusal, self.time_left().is_zero()))?;
+                Box::pin(self.through(inner, operation)).await
+            }
+            Policy::TimeLimiter(limiter) => {
+                limiter
+                    .limit(Box::pin(self.through(inner, operation)))
+                    .await
+            }
+            Policy::Retry(retry) => {
+                let mut attempts = retry.begin(self.deadline, self.may_repeat);
+                let mut earlier_failure = None;
+                loop {
+                    let result = Box::pin(self.through(inner, operation)).await;
+                    let wait = match &result {
+                        Ok(value) if passes(self.retry_if, value) => attempts.after_result(),
+                        Ok(_) => {
+                            attempts.succeeded();
+                            return result;
+                        }
+                        Err(error) => attempts.after_error(error),
+                    };
+                    let again = match wait {
+                        Some(wait) => attempts.wait(wait).await,
+                        None => false,
+                    };
+                    match result {
+                        Err(error) if again && !error.kind().is_local() => {
+                            earlier_failure = Some(error)
+                        }
+                        _ if again => {}
+                        Ok(value) => return attempts.unacceptable(value),
+                        // A refusal says nothing about the dependency, but an earlier failure does.
+                        // An open breaker has counted that failure already.
+                        Err(error)
+                            if error.kind().is_local()
+                                && error.kind() != FailureKind::CircuitOpen
+                                && attempts.prefers_earlier_failure() =>
+                        {
+                            return Err(earlier_failure.unwrap_or(error));
+                        }
+                        Err(error) => return Err(error),
+                    }
+                }
+            }
+        }
+    }
+
+    async fn attempt<E, Fut>(&self, operation: &mut impl FnMut() -> Fut) -> Result<T, Error<E>>
+    where
+        Fut: Future<Output = Result<T, E>>,
+    {
+        let Some(deadline) = self.deadline else {
+            return operation().await.map_err(Error::Failed);
+        };
+        if Instant::now() < deadline
+            && let Ok(result) = tokio::time::timeout_at(deadline, operation()).await
+        {
+            return result.map_err(Error::Failed);
+        }
+        Err(if self.deadline_is_callers {
+            Error::Cancelled
+        } else {
+            Error::TimedOut
+        })
+    }
+
+    /// A wait that only the caller's deadline cut short is no refusal.
+    fn refused<E>(&self, refusal: Refusal, for_lack_of_time: bool) -> Error<E> {
+        if for_lack_of_time && self.deadline_is_callers {
+            Error::Cancelled
+        } else {
+            refusal.into()
+        }
+    }
+
+    fn time_left(&self) -> Duration {
+        self.deadline
+            .map_or(MAX_DURATION, |deadline| deadline - Instant::now())
+    }
+}
+
+fn passes<T>(test: Option<ResultTest<'_, T>>, value: &T) -> bool {
+    test.is_some_and(|test| test(value))
+}
+
+impl<T> fmt::Debug for Call<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call")
+            .field("deadline", &self.deadline)
+            .finish_non_exhaustive()
     }
 }

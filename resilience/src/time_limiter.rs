@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::error::ensure_bounded;
-use crate::{Events, InvalidConfig};
+use crate::{Error, Events, InvalidConfig};
 
 /// A time limiter's settings. Start from [`Default`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -105,14 +105,20 @@ impl TimeLimiter {
         &self.0.events
     }
 
-    pub(crate) fn record(&self, event: TimeLimiterEvent) {
+    pub(crate) async fn limit<T, E>(
+        &self,
+        call: impl Future<Output = Result<T, Error<E>>>,
+    ) -> Result<T, Error<E>> {
+        let result = tokio::time::timeout(self.config().timeout_duration, call).await;
         let mut metrics = self.0.metrics.lock();
-        match event {
-            TimeLimiterEvent::Success => metrics.successful += 1,
-            TimeLimiterEvent::Error => metrics.failed += 1,
-            TimeLimiterEvent::Timeout => metrics.timed_out += 1,
-        }
+        let (event, count) = match result {
+            Ok(Ok(_)) => (TimeLimiterEvent::Success, &mut metrics.successful),
+            Ok(Err(_)) => (TimeLimiterEvent::Error, &mut metrics.failed),
+            Err(_) => (TimeLimiterEvent::Timeout, &mut metrics.timed_out),
+        };
+        *count += 1;
         drop(metrics);
         self.0.events.publish(|| event);
+        result.unwrap_or(Err(Error::TimedOut))
     }
 }
