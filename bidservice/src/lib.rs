@@ -2,7 +2,6 @@
 //!
 //! This crate is internal to GMAP.
 
-mod batch;
 mod bids;
 mod monitor;
 mod tenant_lookup;

@@ -63,7 +63,7 @@ pub mod config {
 /// Postgres, in separate bounded pools for reads, writes and jobs.
 #[cfg(feature = "postgres")]
 pub mod database {
-    pub use gmap_database::{Database, DbError, Pool};
+    pub use gmap_database::{Batcher, Database, DbError, Pool};
 
     /// The former name of [`Pool`].
     #[deprecated = "renamed to `Pool`"]

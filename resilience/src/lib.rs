@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
+mod adaptive_limit;
 mod backoff;
 mod bulkhead;
 mod circuit_breaker;
@@ -25,6 +26,7 @@ mod time_limiter;
 
 #[cfg(feature = "http")]
 pub use self::http::HttpClassifier;
+pub use adaptive_limit::{AdaptiveLimit, AdaptiveLimitConfig, AdaptiveSlot};
 pub use backoff::{Backoff, Growth};
 pub use bulkhead::{Bulkhead, BulkheadConfig, BulkheadEvent, BulkheadMetrics, BulkheadSlot};
 pub use circuit_breaker::{

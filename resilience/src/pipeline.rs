@@ -1,6 +1,7 @@
 //! Policies nested around one call.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -100,7 +101,9 @@ impl Pipeline {
         E: Classify,
         Fut: Future<Output = Result<T, E>>,
     {
-        self.call().through(&self.policies, &mut operation).await
+        self.call()
+            .through::<Room, _, _, _>(&self.policies, &mut operation)
+            .await
     }
 
     /// Like [`run`](Self::run), but any error goes to `fallback`, whose answer is returned.
@@ -211,10 +214,12 @@ impl<'c, T> Call<'c, T> {
         E: Classify,
         Fut: Future<Output = Result<T, E>>,
     {
-        self.through(&self.pipeline.policies, &mut operation).await
+        self.through::<Room, _, _, _>(&self.pipeline.policies, &mut operation)
+            .await
     }
 
-    async fn through<E, Fut, Op>(
+    /// The first of `policies`, around the rest.
+    async fn through<Inner: Nesting, E, Fut, Op>(
         &self,
         policies: &[Policy],
         operation: &mut Op,
@@ -230,7 +235,7 @@ impl<'c, T> Call<'c, T> {
         match policy {
             Policy::CircuitBreaker(breaker) => {
                 let permit = breaker.try_acquire()?;
-                let result = Box::pin(self.through(inner, operation)).await;
+                let result = Inner::run(self, inner, operation).await;
                 match &result {
                     Ok(value) if passes(self.record_if, value) => {
                         permit.failure("the result counts as a failure")
@@ -250,24 +255,23 @@ impl<'c, T> Call<'c, T> {
                             refusal.retry_after() <= Some(limiter.config().timeout_duration),
                         )
                     })?;
-                Box::pin(self.through(inner, operation)).await
+                Inner::run(self, inner, operation).await
             }
             Policy::Bulkhead(bulkhead) => {
                 let slot = bulkhead.acquire_within(|| self.time_left()).await;
                 let _slot =
                     slot.map_err(|refusal| self.refused(refusal, self.time_left().is_zero()))?;
-                Box::pin(self.through(inner, operation)).await
+                Inner::run(self, inner, operation).await
             }
             Policy::TimeLimiter(limiter) => {
-                limiter
-                    .limit(Box::pin(self.through(inner, operation)))
-                    .await
+                let call = pin!(Inner::run(self, inner, operation));
+                limiter.limit(call).await
             }
             Policy::Retry(retry) => {
                 let mut attempts = retry.begin(self.deadline, self.may_repeat);
                 let mut earlier_failure = None;
                 loop {
-                    let result = Box::pin(self.through(inner, operation)).await;
+                    let result = Inner::run(self, inner, operation).await;
                     let wait = match &result {
                         Ok(value) if passes(self.retry_if, value) => attempts.after_result(),
                         Ok(_) => {
@@ -333,6 +337,44 @@ impl<'c, T> Call<'c, T> {
     fn time_left(&self) -> Duration {
         self.deadline
             .map_or(MAX_DURATION, |deadline| deadline - Instant::now())
+    }
+}
+
+/// Where the futures of the inner policies live. A future cannot hold itself, so the depth that
+/// needs no allocation is spelt out as a type.
+trait Nesting {
+    async fn run<T, E: Classify, Fut: Future<Output = Result<T, E>>, Op: FnMut() -> Fut>(
+        call: &Call<'_, T>,
+        policies: &[Policy],
+        operation: &mut Op,
+    ) -> Result<T, Error<E>>;
+}
+
+struct Inline<Inner>(Inner);
+struct Boxed;
+/// For one policy of each kind.
+type Room = Inline<Inline<Inline<Inline<Boxed>>>>;
+
+impl<Inner: Nesting> Nesting for Inline<Inner> {
+    fn run<T, E: Classify, Fut: Future<Output = Result<T, E>>, Op: FnMut() -> Fut>(
+        call: &Call<'_, T>,
+        policies: &[Policy],
+        operation: &mut Op,
+    ) -> impl Future<Output = Result<T, Error<E>>> {
+        call.through::<Inner, _, _, _>(policies, operation)
+    }
+}
+
+impl Nesting for Boxed {
+    async fn run<T, E: Classify, Fut: Future<Output = Result<T, E>>, Op: FnMut() -> Fut>(
+        call: &Call<'_, T>,
+        policies: &[Policy],
+        operation: &mut Op,
+    ) -> Result<T, Error<E>> {
+        if policies.is_empty() {
+            return call.attempt(operation).await;
+        }
+        Box::pin(call.through::<Self, _, _, _>(policies, operation)).await
     }
 }
 

@@ -1,9 +1,13 @@
 //! Gives up on a call that takes too long, by dropping its future.
 
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
 
 use crate::error::ensure_bounded;
 use crate::{Error, Events, InvalidConfig};
@@ -107,9 +111,14 @@ impl TimeLimiter {
 
     pub(crate) async fn limit<T, E>(
         &self,
-        call: impl Future<Output = Result<T, Error<E>>>,
+        mut call: Pin<&mut impl Future<Output = Result<T, Error<E>>>>,
     ) -> Result<T, Error<E>> {
-        let result = tokio::time::timeout(self.config().timeout_duration, call).await;
+        let end = Instant::now() + self.config().timeout_duration;
+        // A timer is set only for a call that has to wait.
+        let result = match poll_fn(|context| Poll::Ready(call.as_mut().poll(context))).await {
+            Poll::Ready(result) => Ok(result),
+            Poll::Pending => timeout_at(end, call).await,
+        };
         let mut metrics = self.0.metrics.lock();
         let (event, count) = match result {
             Ok(Ok(_)) => (TimeLimiterEvent::Success, &mut metrics.successful),

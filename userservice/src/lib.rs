@@ -7,6 +7,7 @@ mod tenants;
 mod users;
 
 use gmap_common::config::ConfigError;
+use gmap_common::database::Batcher;
 use gmap_common::{App, Service};
 use utoipa_axum::router::OpenApiRouter;
 
@@ -23,6 +24,9 @@ fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
     let state = AppState {
         database: app.database.clone(),
         throttle: app.throttle.clone(),
+        tenants: Batcher::new(app.database.reads(), |db, tenant_ids| {
+            Box::pin(tenants::find_all(db, tenant_ids))
+        }),
     };
     Ok(tenants::routes().merge(users::routes()).with_state(state))
 }

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use gmap_common::App;
 use gmap_common::config::{ConfigError, Live, Section};
-use gmap_common::database::Database;
+use gmap_common::database::{Batcher, Database};
 use gmap_common::server::Throttle;
 
 use super::model::{Bid, Draft};
 use super::store::{self, UsedKey};
-use crate::batch::Batcher;
 use crate::tenant_lookup::TenantLookup;
 
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use gmap_common::admin::Cache;
 use gmap_common::config::{ConfigError, Live, Section};
-use gmap_common::database::{Database, DbError, Pool};
+use gmap_common::database::{Batcher, Database, DbError};
 use gmap_common::telemetry::Counter;
 use gmap_common::tenant::Tenant;
 use gmap_common::{ApiResult, App};
@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::store::{self, Confirmation};
+use super::store::{self, Confirmation, StoredCopy};
 
 const REMEMBER_FOR: Duration = Duration::from_secs(1);
 const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(2000).unwrap();
@@ -61,10 +61,14 @@ impl CopySettings {
 pub(super) struct Copies {
     pub(super) settings: Live<CopySettings>,
     database: Database,
+    reads: Arc<Reader>,
+    background_reads: Arc<Reader>,
     remembered: Arc<Mutex<LruCache<String, Remembered>>>,
     hits: Counter,
     misses: Counter,
 }
+
+type Reader = Batcher<String, Option<StoredCopy>>;
 
 #[derive(Clone)]
 struct Remembered {
@@ -88,8 +92,11 @@ impl Copies {
                 &[("cache", "tenants"), ("result", result)],
             )
         };
+        let reader = |pool| Reader::new(pool, |db, ids| Box::pin(store::find_all(db, ids)));
         Ok(Self {
             settings: app.config.live(CopySettings::read)?,
+            reads: reader(app.database.reads()),
+            background_reads: reader(app.database.jobs()),
             database: app.database.clone(),
             remembered: Arc::new(Mutex::new(LruCache::new(MAX_REMEMBERED))),
             hits: counter("hit"),
@@ -105,7 +112,7 @@ impl Copies {
     ) -> Result<Option<Arc<Tenant>>, DbError> {
         let copy = match self.recall(tenant_id) {
             Some(copy) => Some(copy),
-            None => self.read(self.database.reads(), tenant_id).await?,
+            None => self.read(&self.reads, tenant_id).await?,
         };
         let copy =
             copy.filter(|copy| !copy.tenant.locked && copy.tenant.realm.as_deref() == Some(realm));
@@ -117,7 +124,7 @@ impl Copies {
         tenant_id: &str,
     ) -> Result<Option<Arc<Tenant>>, DbError> {
         Ok(self.if_younger(
-            self.read(self.database.reads(), tenant_id).await?,
+            self.read(&self.reads, tenant_id).await?,
             self.settings.get().max_age,
         ))
     }
@@ -129,11 +136,8 @@ impl Copies {
         asker: Asker,
     ) -> Result<(), DbError> {
         let (reads, writes) = match asker {
-            Asker::Bid => (
-                self.database.reads(),
-                &self.database.writes(answer.tenant_id),
-            ),
-            _ => (self.database.jobs(), self.database.jobs()),
+            Asker::Bid => (&self.reads, &self.database.writes(answer.tenant_id)),
+            _ => (&self.background_reads, self.database.jobs()),
         };
         let rewrite_after = self.settings.get().rewrite_after();
         let known = match self.recall(answer.tenant_id) {
@@ -169,12 +173,13 @@ impl Copies {
             .cloned()
     }
 
-    async fn read(&self, pool: &Pool, tenant_id: &str) -> Result<Option<Remembered>, DbError> {
+    async fn read(
+        &self,
+        reader: &Arc<Reader>,
+        tenant_id: &str,
+    ) -> Result<Option<Remembered>, DbError> {
         let read = Instant::now();
-        let Some(stored) = pool
-            .run(async |db| store::find(db, tenant_id).await)
-            .await?
-        else {
+        let Some(stored) = reader.run(tenant_id, tenant_id.to_owned()).await? else {
             return Ok(None);
         };
         let mut age_when_read =
@@ -228,7 +233,7 @@ impl Cache for Copies {
 
     fn entry<'c>(&'c self, key: &'c str) -> BoxFuture<'c, ApiResult<Option<Value>>> {
         Box::pin(async {
-            let copy = self.read(self.database.jobs(), key).await?;
+            let copy = self.read(&self.background_reads, key).await?;
             Ok(copy
                 .map(|copy| json!({ "tenant": copy.tenant, "ageSeconds": copy.age().as_secs() })))
         })

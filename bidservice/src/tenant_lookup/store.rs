@@ -14,22 +14,32 @@ pub(super) struct Confirmation<'t> {
     pub(super) asked: Instant,
 }
 
-#[derive(sqlx::FromRow)]
 pub(super) struct StoredCopy {
-    #[sqlx(json)]
     pub(super) tenant: Tenant,
     /// Below 0 if the database's clock was set back.
     pub(super) age_seconds: f64,
 }
 
-pub(super) async fn find(db: &mut PgConnection, tenant_id: &str) -> Result<Option<StoredCopy>> {
-    sqlx::query_as(
-        "SELECT tenant, extract(epoch FROM clock_timestamp() - confirmed_at)::float8 AS age_seconds
-         FROM tenant_copies WHERE tenant_id = $1 AND tenant IS NOT NULL",
+/// The copy of each of these tenants, if there is one.
+pub(super) async fn find_all(
+    db: &mut PgConnection,
+    tenant_ids: &[&String],
+) -> Result<Vec<Option<StoredCopy>>> {
+    let found: Vec<(String, Json<Tenant>, f64)> = sqlx::query_as(
+        "SELECT tenant_id, tenant, extract(epoch FROM clock_timestamp() - confirmed_at)::float8
+         FROM tenant_copies WHERE tenant_id = ANY($1) AND tenant IS NOT NULL",
     )
-    .bind(tenant_id)
-    .fetch_optional(db)
-    .await
+    .bind(Vec::from_iter(tenant_ids.iter().map(|id| id.as_str())))
+    .fetch_all(db)
+    .await?;
+    let find = |wanted: &&String| {
+        let (_, tenant, age_seconds) = found.iter().find(|(id, ..)| id == *wanted)?;
+        Some(StoredCopy {
+            tenant: tenant.0.clone(),
+            age_seconds: *age_seconds,
+        })
+    };
+    Ok(tenant_ids.iter().map(find).collect())
 }
 
 /// Stores `answer` unless the stored one may be newer. An unchanged one is rewritten only if it is

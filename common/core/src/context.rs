@@ -2,6 +2,7 @@
 //!
 //! It is task-local rather than an argument, so that no query or outbound call can forget it.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ pub const TIMEOUT_MS: HeaderName = HeaderName::from_static("x-timeout-ms");
 
 tokio::task_local! {
     static CONTEXT: Context;
+    static ELSEWHERE: Cell<Duration>;
 }
 
 /// What the current request or job carries with it.
@@ -85,5 +87,27 @@ pub async fn within<F: Future>(limit: Duration, work: F) -> F::Output {
             .await
         }
         _ => work.await,
+    }
+}
+
+/// Until it is dropped, the current request waits for something outside this service.
+pub struct Elsewhere(Instant);
+
+impl Elsewhere {
+    /// From now.
+    pub fn begin() -> Self {
+        Self(Instant::now())
+    }
+
+    /// Runs `work`, and says for how long it waited like that.
+    pub async fn measure<F: Future>(work: F) -> (F::Output, Duration) {
+        let measured = async { (work.await, ELSEWHERE.with(Cell::get)) };
+        ELSEWHERE.scope(Cell::default(), measured).await
+    }
+}
+
+impl Drop for Elsewhere {
+    fn drop(&mut self) {
+        let _ = ELSEWHERE.try_with(|total| total.set(total.get() + self.0.elapsed()));
     }
 }

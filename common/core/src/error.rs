@@ -28,6 +28,10 @@ pub struct ApiError {
     retry_after: Option<Duration>,
 }
 
+/// The end of a problem's `type`, in the extensions of its response.
+#[derive(Debug, Clone, Copy)]
+pub struct ProblemKind(pub &'static str);
+
 /// An RFC 9457 problem.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -128,6 +132,7 @@ impl IntoResponse for ApiError {
         response
             .headers_mut()
             .insert(header::CONTENT_TYPE, HeaderValue::from_static(PROBLEM_JSON));
+        response.extensions_mut().insert(ProblemKind(self.kind));
         if let Some(wait) = self.retry_after {
             // Rounded up, so that a client that waits this long is not early.
             let seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);

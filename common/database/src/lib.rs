@@ -3,6 +3,7 @@
 //! This crate is internal to GMAP. Use it through `gmap-common`.
 #![warn(missing_docs)]
 
+mod batch;
 mod connections;
 mod database;
 mod error;
@@ -14,6 +15,7 @@ mod settings;
 mod start_up;
 mod tenant_slots;
 
+pub use batch::Batcher;
 pub use database::Database;
 pub use error::DbError;
 pub use pool::Pool;

@@ -149,3 +149,42 @@ async fn calls_stuck_on_a_dependency_get_nothing_else_shed() {
         14.0
     );
 }
+
+#[tokio::test]
+async fn a_tenants_refusals_do_not_use_up_the_address_that_it_shares() {
+    let service = start("gmap.throttle: { tenant.hard: 1/h, address.hard: 3/h }").await;
+    assert_eq!(
+        statuses(&service, "/tenants/noisy", "", 5).await,
+        [200, 429, 429, 429, 429]
+    );
+    assert_eq!(statuses(&service, "/tenants/quiet", "", 1).await, [200]);
+    assert_eq!(statuses(&service, "/things", "", 2).await, [200, 429]);
+}
+
+#[tokio::test]
+async fn one_tenant_leaves_a_quarter_of_the_limit_to_the_others() {
+    let service = start("gmap.shedding.reads: 16").await;
+    let stall = || service.get("/tenants/noisy/stalls/60000").spawn();
+    let calls: Vec<_> = (0..20).map(|_| stall()).collect();
+    until("all but twelve are refused", async || {
+        calls.iter().filter(|call| call.is_finished()).count() == 8
+    })
+    .await;
+    service.get("/tenants/quiet").await.assert(200);
+    let refused = service.get("/tenants/noisy").await;
+    refused.assert_problem(503, "overloaded");
+}
+
+#[tokio::test]
+async fn the_limit_falls_while_requests_are_slow_and_then_comes_back() {
+    let service = start("gmap.server.deadline: 400ms").await;
+    let limit = async || service.meter("gmap.requests.limit").await;
+    assert_eq!(limit().await, 512.0);
+    for (stall, expected) in [(0, 512.0), (60_000, 32.0), (0, 512.0)] {
+        until("the limit has followed", async || {
+            service.get(&format!("/tenants/acme/stalls/{stall}")).await;
+            limit().await == expected
+        })
+        .await;
+    }
+}

@@ -65,10 +65,19 @@ fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
                 parts.throttle.check_tenant(&id)
             }),
         )
+        .route("/tenants/{id}/stalls/{millis}", get(stall))
         .route("/other/{step}", any(call_other))
         .route("/prepared", get(select_all_things))
         .route("/sql", post(run_sql));
     Ok(routes.with_state(parts))
+}
+
+async fn stall(
+    State(parts): State<Parts>,
+    Path((tenant_id, millis)): Path<(String, u64)>,
+) -> ApiResult<&'static str> {
+    parts.throttle.check_tenant(&tenant_id)?;
+    Ok(answer_after(millis).await)
 }
 
 async fn call_other(

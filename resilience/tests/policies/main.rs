@@ -1,5 +1,6 @@
 #![cfg(test)]
 
+mod adaptive;
 mod breaker;
 mod composition;
 mod findings;

@@ -5,3 +5,4 @@ mod routes;
 mod store;
 
 pub(crate) use routes::routes;
+pub(crate) use store::find_all;

@@ -157,10 +157,6 @@ async fn delete_tenant(
 }
 
 async fn existing(app: &AppState, tenant_id: &str) -> ApiResult<Tenant> {
-    let found = app
-        .database
-        .reads()
-        .run(async |db| store::find(db, tenant_id).await)
-        .await?;
+    let found = app.tenants.run(tenant_id, tenant_id.to_owned()).await?;
     found.ok_or_else(|| tenant::not_found(tenant_id))
 }

@@ -29,15 +29,26 @@ pub(super) async fn insert(db: &mut PgConnection, tenant: &NewTenant) -> Result<
     .await
 }
 
-pub(super) async fn find(db: &mut PgConnection, tenant_id: &str) -> Result<Option<Tenant>> {
-    sqlx::query_as(concat!(
+/// The tenant for each of these ids, if there is one.
+pub(crate) async fn find_all(
+    db: &mut PgConnection,
+    tenant_ids: &[&String],
+) -> Result<Vec<Option<Tenant>>> {
+    let found: Vec<Tenant> = sqlx::query_as(concat!(
         "SELECT ",
         columns!(),
-        " FROM tenants WHERE tenant_id = $1"
+        " FROM tenants WHERE tenant_id = ANY($1)"
     ))
-    .bind(tenant_id)
-    .fetch_optional(db)
-    .await
+    .bind(Vec::from_iter(tenant_ids.iter().map(|id| id.as_str())))
+    .fetch_all(db)
+    .await?;
+    let find = |id: &&String| {
+        found
+            .iter()
+            .find(|tenant| tenant.tenant_id == **id)
+            .cloned()
+    };
+    Ok(tenant_ids.iter().map(find).collect())
 }
 
 /// The tenant whose `tenantId` is `key`, else the one whose `id` is.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use gmap_core::config::Live;
-use gmap_core::context::Deadline;
+use gmap_core::context::{Deadline, Elsewhere};
 use gmap_resilience::{CircuitBreaker, Classify, Error, Pipeline, Policy, Refusal};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
@@ -73,6 +73,7 @@ impl Client {
             dependency.refused_for_room.increment();
             return Err(self.failure(request, &Refusal::BulkheadFull.into(), 0));
         };
+        let _elsewhere = Elsewhere::begin();
         let pipeline = self.pipeline.get();
         let deadline = Deadline::current().map(|whole| Deadline {
             at: whole.at - whole.budget.mul_f64(RESERVE),

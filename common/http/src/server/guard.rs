@@ -6,7 +6,8 @@ use axum::extract::{OriginalUri, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use gmap_core::context::Deadline;
+use gmap_core::context::{Deadline, Elsewhere};
+use gmap_core::error::ProblemKind;
 use gmap_core::faults::Switch;
 use gmap_core::lifecycle::Lifecycle;
 use gmap_core::{ApiError, ApiResult};
@@ -38,7 +39,7 @@ pub(super) async fn handle(
     let original = request.extensions().get::<OriginalUri>();
     let uri = original.map_or(request.uri(), |original| original).clone();
     let response = guard.admit(request, next).await.into_response();
-    if response.status() == StatusCode::TOO_MANY_REQUESTS {
+    if is_for_load(&response) {
         guard.pace().await;
     }
     tracing::info!(
@@ -51,25 +52,26 @@ pub(super) async fn handle(
     response
 }
 
+/// Whether it is a refusal that a client may answer by coming straight back.
+fn is_for_load(response: &Response) -> bool {
+    let kind = response.extensions().get::<ProblemKind>();
+    matches!(kind, Some(ProblemKind("throttled" | "overloaded")))
+}
+
 impl Guard {
     async fn admit(&self, request: Request, next: Next) -> ApiResult<Response> {
         self.lifecycle.require_ready()?;
         let deadline = Deadline::current().filter(|deadline| deadline.at > Instant::now());
         let deadline = deadline.ok_or_else(ApiError::deadline_exceeded)?;
         let pattern = self.settings.pattern(request.extensions().get());
-        let _in_flight = match self.shedder.admit(request.method(), pattern) {
-            Ok(in_flight) => in_flight,
-            Err(refusal) => {
-                self.pace().await;
-                return Err(refusal);
-            }
-        };
         let admission = self.throttle.admit(&request, pattern)?;
+        let slot = self.shedder.admit(admission.priority);
+        let slot = slot.inspect_err(|_| self.throttle.refund(&admission))?;
 
-        let answer = admission.scope(self.answer(request, next));
-        timeout_at(deadline.at, answer)
-            .await
-            .map_err(|_| ApiError::deadline_exceeded())?
+        let answer = timeout_at(deadline.at, admission.scope(self.answer(request, next)));
+        let (answer, elsewhere) = Elsewhere::measure(answer).await;
+        slot.finish_excusing(elsewhere);
+        answer.map_err(|_| ApiError::deadline_exceeded())?
     }
 
     /// Holds a refusal back if there is a flood of them, but not past the request's deadline.
@@ -82,7 +84,10 @@ impl Guard {
     }
 
     async fn answer(&self, request: Request, next: Next) -> ApiResult<Response> {
-        if let Err(injected) = self.fault.apply().await {
+        let injected_delay = Elsewhere::begin();
+        let fault = self.fault.apply().await;
+        drop(injected_delay);
+        if let Err(injected) = fault {
             let status = StatusCode::INTERNAL_SERVER_ERROR;
             return Err(ApiError::new(
                 status,

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! every route:      id and trace -> read the body -> refuse other sites -> deadline
-//! business routes:  ready? -> shed -> throttle by address -> fault switch -> handler
+//! business routes:  ready? -> throttle by address -> shed -> fault switch -> handler
 //! ```
 
 mod body;
@@ -65,11 +65,13 @@ pub struct Server {
 impl Server {
     /// It does not listen yet.
     pub fn new(core: &Core) -> Result<Self, ConfigError> {
+        let settings = core.config.fixed(ServerSettings::read)?;
+        let shedder = Shedder::new(core, settings.deadline)?;
         Ok(Self {
-            settings: Arc::new(core.config.fixed(ServerSettings::read)?),
+            settings: Arc::new(settings),
             calls: Calls::new(&core.meters, "http.server.requests", None),
-            shedder: Shedder::new(core)?,
-            throttle: Throttle::new(&core.config, &core.meters)?,
+            throttle: Throttle::new(&core.config, &core.meters, &shedder)?,
+            shedder,
             core: core.clone(),
         })
     }

@@ -1,38 +1,42 @@
 //! Refuses work at once while too much is in flight, the least important first.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::Method;
 use gmap_core::config::{ConfigError, Live, Section};
-use gmap_core::in_flight::{Entered, InFlight};
 use gmap_core::report::Table;
 use gmap_core::telemetry::Counter;
 use gmap_core::{ApiError, ApiResult, Core};
+use gmap_resilience::{AdaptiveLimit, AdaptiveLimitConfig, AdaptiveSlot};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::route::Route;
 
 /// Lowest first, as in `PRIORITIES`.
 #[derive(Clone, Copy)]
-enum Priority {
+pub(super) enum Priority {
     Lists,
     Reads,
     Writes,
     Essential,
 }
 
-/// The key of each priority, and its default watermark.
-const PRIORITIES: [(&str, usize); 4] = [
-    ("lists", 256),
-    ("reads", 384),
-    ("writes", 512),
-    ("essential", 640),
+/// The key of each priority, its default watermark, and its eighths of the adaptive limit.
+const PRIORITIES: [(&str, u32, u32); 4] = [
+    ("lists", 256, 6),
+    ("reads", 384, 7),
+    ("writes", 512, 8),
+    ("essential", 640, 16),
 ];
 
 struct Watermarks {
     /// By priority; 0 is no limit.
-    limits: [usize; 4],
+    limits: [u32; 4],
+    is_adaptive: bool,
     essential_routes: Vec<Route>,
     paces_refusals: bool,
 }
@@ -41,7 +45,7 @@ impl Watermarks {
     fn read(root: &Section<'_>) -> Result<Self, ConfigError> {
         let section = root.section("gmap.shedding");
         let mut limits = [0; 4];
-        for (limit, (key, default)) in limits.iter_mut().zip(PRIORITIES) {
+        for (limit, (key, default, _)) in limits.iter_mut().zip(PRIORITIES) {
             *limit = section.within(key, default, 0..=1_000_000)?;
         }
         if !section.get("enabled", true)? {
@@ -49,13 +53,10 @@ impl Watermarks {
         }
         Ok(Self {
             limits,
+            is_adaptive: section.get("adaptive", true)?,
             essential_routes: section.list("essentialRoutes", Vec::new())?,
             paces_refusals: section.get("paceRefusals", true)?,
         })
-    }
-
-    fn lowest(&self) -> Option<usize> {
-        self.limits.into_iter().filter(|limit| *limit > 0).min()
     }
 
     fn priority(&self, method: &Method, pattern: &str) -> Priority {
@@ -78,28 +79,45 @@ impl Watermarks {
 
 /// With how many requests in flight these settings begin to shed, if they ever do.
 pub fn lowest_watermark(root: &Section<'_>) -> Result<Option<usize>, ConfigError> {
-    Ok(Watermarks::read(root)?.lowest())
+    let limits = Watermarks::read(root)?.limits.into_iter();
+    Ok(limits
+        .filter(|limit| *limit > 0)
+        .min()
+        .map(|lowest| lowest as usize))
 }
 
-/// Counts the business requests in flight, and refuses those past their watermark.
+/// Counts the business requests in flight, and refuses those past their limit.
 pub struct Shedder {
     watermarks: Live<Watermarks>,
-    in_flight: InFlight,
+    in_flight: AdaptiveLimit,
+    by_tenant: Mutex<HashMap<String, u32>>,
     shed: [Counter; 4],
 }
 
+/// One of a tenant's requests in flight, until it is dropped.
+pub(super) struct Share {
+    shedder: Arc<Shedder>,
+    tenant_id: String,
+}
+
 impl Shedder {
-    pub(super) fn new(core: &Core) -> Result<Arc<Self>, ConfigError> {
-        let counter = |(priority, _)| {
+    /// Requests are to take half of `deadline` at most.
+    pub(super) fn new(core: &Core, deadline: Duration) -> Result<Arc<Self>, ConfigError> {
+        let counter = |(priority, ..)| {
             core.meters.counter(
                 "gmap.requests.shed",
                 "Requests refused for overload",
                 &[("priority", priority)],
             )
         };
+        let mut config = AdaptiveLimitConfig::default();
+        config.target_latency = deadline / 2;
+        let in_flight = AdaptiveLimit::new(config)
+            .map_err(|error| ConfigError::new("gmap.server.deadline", error.to_string()))?;
         let shedder = Arc::new(Self {
             watermarks: core.config.live(Watermarks::read)?,
-            in_flight: InFlight::default(),
+            in_flight,
+            by_tenant: Mutex::default(),
             shed: PRIORITIES.map(counter),
         });
         let observed = Arc::clone(&shedder);
@@ -110,48 +128,100 @@ impl Shedder {
                 &[],
                 observed.in_flight() as f64,
             );
+            samples.gauge(
+                "gmap.requests.limit",
+                "With how many in progress writes are refused; 0 is never",
+                &[],
+                observed
+                    .limit(Priority::Writes as usize)
+                    .unwrap_or(0)
+                    .into(),
+            );
         });
         Ok(shedder)
     }
 
     /// The business requests in progress.
     pub fn in_flight(&self) -> usize {
-        self.in_flight.count()
+        self.in_flight.in_use() as usize
     }
 
-    /// Whether a request of the lowest priority would be refused now.
+    /// Whether a request of some priority would be refused now.
     pub fn is_shedding(&self) -> bool {
-        self.watermarks
-            .get()
-            .lowest()
-            .is_some_and(|lowest| self.in_flight() >= lowest)
+        let mut limits = (0..PRIORITIES.len()).filter_map(|priority| self.limit(priority));
+        limits.any(|limit| self.in_flight.in_use() >= limit)
     }
 
     pub(super) fn paces_refusals(&self) -> bool {
         self.watermarks.get().paces_refusals
     }
 
-    pub(super) fn admit(&self, method: &Method, pattern: &str) -> ApiResult<Entered<'_>> {
+    pub(super) fn priority(&self, method: &Method, pattern: &str) -> Priority {
+        self.watermarks.get().priority(method, pattern)
+    }
+
+    pub(super) fn admit(&self, priority: Priority) -> ApiResult<AdaptiveSlot<'_>> {
+        let limit = self.limit(priority as usize).unwrap_or(u32::MAX);
+        let slot = self.in_flight.try_acquire_below(limit);
+        slot.map_err(|_| self.refuse(priority, "too many requests are in progress"))
+    }
+
+    /// One tenant leaves about a quarter of the limit to the others.
+    pub(super) fn admit_tenant(
+        self: &Arc<Self>,
+        tenant_id: &str,
+        priority: Priority,
+    ) -> ApiResult<Share> {
+        let limit = self.limit(priority as usize).unwrap_or(u32::MAX);
+        let mut by_tenant = self.by_tenant.lock();
+        match by_tenant.get_mut(tenant_id) {
+            Some(count) if *count >= limit - limit / 16 * 4 => {
+                return Err(self.refuse(
+                    priority,
+                    "too many of this tenant's requests are in progress",
+                ));
+            }
+            Some(count) => *count += 1,
+            None => _ = by_tenant.insert(tenant_id.to_owned(), 1),
+        }
+        Ok(Share {
+            shedder: Arc::clone(self),
+            tenant_id: tenant_id.to_owned(),
+        })
+    }
+
+    /// The watermark, or less while requests are slow.
+    fn limit(&self, priority: usize) -> Option<u32> {
         let watermarks = self.watermarks.get();
-        let priority = watermarks.priority(method, pattern) as usize;
-        self.in_flight
-            .try_enter(watermarks.limits[priority])
-            .ok_or_else(|| {
-                self.shed[priority].increment();
-                ApiError::unavailable(
-                    "overloaded",
-                    "too many requests are in progress",
-                    Duration::from_secs(1),
-                )
-            })
+        let watermark = Some(watermarks.limits[priority]).filter(|limit| *limit > 0)?;
+        if !watermarks.is_adaptive {
+            return Some(watermark);
+        }
+        let (.., eighths) = PRIORITIES[priority];
+        Some(watermark.min(self.in_flight.limit() * eighths / 8))
+    }
+
+    fn refuse(&self, priority: Priority, detail: &str) -> ApiError {
+        self.shed[priority as usize].increment();
+        ApiError::unavailable("overloaded", detail, Duration::from_secs(1))
     }
 
     pub(super) fn table(&self) -> Table {
-        let limits = self.watermarks.get().limits;
-        let rows = PRIORITIES.iter().enumerate().map(|(priority, (name, _))| {
-            let watermark = Some(limits[priority]).filter(|limit| *limit > 0);
-            json!([name, watermark, self.shed[priority].get()])
+        let rows = PRIORITIES.iter().enumerate().map(|(priority, (name, ..))| {
+            json!([name, self.limit(priority), self.shed[priority].get()])
         });
         Table::new("Load shedding", &["Priority", "Watermark", "Shed"], rows)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let tenant_id = std::mem::take(&mut self.tenant_id);
+        if let Entry::Occupied(mut count) = self.shedder.by_tenant.lock().entry(tenant_id) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
     }
 }

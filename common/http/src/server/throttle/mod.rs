@@ -4,7 +4,9 @@ mod address;
 mod settings;
 mod windows;
 
+use std::cell::OnceCell;
 use std::hash::Hash;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::Request;
@@ -17,13 +19,13 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::shedding::{Priority, Share, Shedder};
 use address::client_address;
 use settings::{Limits, ThrottleSettings};
 use windows::{Verdict, Windows};
 
 tokio::task_local! {
-    /// Whether the current request is for one of the `exemptRoutes`.
-    static IS_EXEMPT: bool;
+    static CURRENT: Admission;
 }
 
 /// Limits how often one tenant or one client address may call. Addresses are counted for every
@@ -33,6 +35,7 @@ pub struct Throttle {
     settings: Live<ThrottleSettings>,
     tenants: Arc<Scope>,
     addresses: Arc<Scope>,
+    shedder: Arc<Shedder>,
 }
 
 struct Scope {
@@ -43,7 +46,11 @@ struct Scope {
 }
 
 impl Throttle {
-    pub(crate) fn new(config: &Config, meters: &Meters) -> Result<Self, ConfigError> {
+    pub(super) fn new(
+        config: &Config,
+        meters: &Meters,
+        shedder: &Arc<Shedder>,
+    ) -> Result<Self, ConfigError> {
         let scope = |name| {
             let counter = |limit| {
                 meters.counter(
@@ -63,22 +70,35 @@ impl Throttle {
             settings: config.live(ThrottleSettings::read)?,
             tenants: scope("tenant"),
             addresses: scope("address"),
+            shedder: Arc::clone(shedder),
         })
     }
 
     /// Counts one request for a tenant. A handler calls this as soon as it knows the tenant.
     pub fn check_tenant(&self, tenant_id: &str) -> ApiResult<()> {
-        if IS_EXEMPT.try_with(|exempt| *exempt) == Ok(true) {
+        CURRENT
+            .try_with(|admission| self.admit_tenant(admission, tenant_id))
+            .unwrap_or_else(|_| self.count_for(tenant_id))
+    }
+
+    fn admit_tenant(&self, admission: &Admission, tenant_id: &str) -> ApiResult<()> {
+        if admission.is_exempt {
             return Ok(());
         }
+        let admit = || {
+            let share = self.shedder.admit_tenant(tenant_id, admission.priority)?;
+            self.count_for(tenant_id)?;
+            let _ = admission.share.set(share);
+            Ok(())
+        };
+        admit().inspect_err(|_| self.refund(admission))
+    }
+
+    fn count_for(&self, tenant_id: &str) -> ApiResult<()> {
         let settings = self.settings.get();
-        self.tenants.check(
-            tenant_id,
-            settings
-                .overrides
-                .get(tenant_id)
-                .unwrap_or(&settings.tenant),
-        )
+        let limits = settings.overrides.get(tenant_id);
+        self.tenants
+            .check(tenant_id, limits.unwrap_or(&settings.tenant))
     }
 
     /// Counts `request` for its address.
@@ -88,11 +108,25 @@ impl Throttle {
             .exempt_routes
             .iter()
             .any(|route| route.is(request.method(), pattern));
-        if !is_exempt && let Some(client) = client_address(request, |proxy| settings.trusts(proxy))
-        {
-            self.addresses.check(&client, &settings.address)?;
+        let address = client_address(request, |proxy| settings.trusts(proxy));
+        let address = address.filter(|_| !is_exempt);
+        if let Some(address) = &address {
+            self.addresses.check(address, &settings.address)?;
         }
-        Ok(Admission { is_exempt })
+        Ok(Admission {
+            is_exempt,
+            address,
+            priority: self.shedder.priority(request.method(), pattern),
+            share: OnceCell::new(),
+        })
+    }
+
+    /// For a request that was refused after all. Otherwise one tenant's refusals would use up the
+    /// limit of an address that others share.
+    pub(super) fn refund(&self, admission: &Admission) {
+        if let Some(address) = &admission.address {
+            self.addresses.windows.lock().refund(address);
+        }
     }
 
     pub(super) fn table(&self) -> Table {
@@ -112,12 +146,15 @@ impl Throttle {
 /// A request that may go on.
 pub(super) struct Admission {
     is_exempt: bool,
+    address: Option<IpAddr>,
+    pub(super) priority: Priority,
+    share: OnceCell<Share>,
 }
 
 impl Admission {
     /// Runs its handler, which may go on to count it for a tenant.
     pub(super) fn scope<F: Future>(self, handler: F) -> impl Future<Output = F::Output> {
-        IS_EXEMPT.scope(self.is_exempt, handler)
+        CURRENT.scope(self, handler)
     }
 }
 

@@ -77,6 +77,13 @@ impl Windows {
         }
         excess(windows, &limits.soft).unwrap_or(Verdict::Within)
     }
+
+    pub(super) fn refund(&mut self, key: &(impl Hash + ?Sized)) {
+        let windows = self.keys.peek_mut(&self.hasher.hash_one(key));
+        for window in windows.into_iter().flatten() {
+            window.count = window.count.saturating_sub(1);
+        }
+    }
 }
 
 fn window_of<'w>(windows: &'w [Window], tier: &Tier) -> Option<&'w Window> {

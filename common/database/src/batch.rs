@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use gmap_common::database::{DbError, Pool};
 use parking_lot::Mutex;
 use sqlx::PgConnection;
 use tokio::sync::oneshot;
+
+use crate::error::DbError;
+use crate::pool::Pool;
 
 const MAX_BATCH: usize = 256;
 /// More would only make the batches smaller.
@@ -19,12 +21,12 @@ const WORKERS: usize = 2;
 const STUCK_AFTER: Duration = Duration::from_millis(100);
 const MAX_WORKERS: usize = 12;
 
-/// Gives one output for each item, in their order.
-pub(crate) type Statement<I, O> =
+type Statement<I, O> =
     for<'a> fn(&'a mut PgConnection, &'a [&'a I]) -> BoxFuture<'a, sqlx::Result<Vec<O>>>;
 
-/// Load shedding bounds how many items wait.
-pub(crate) struct Batcher<I, O> {
+/// Runs the items that wait at the same moment as one statement. Tenants take turns, and one item's
+/// failure is its own. Load shedding bounds how many wait.
+pub struct Batcher<I, O> {
     pool: Pool,
     statement: Statement<I, O>,
     queue: Mutex<Queue<Waiting<I, O>>>,
@@ -74,7 +76,8 @@ impl<T> Queue<T> {
 }
 
 impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
-    pub(crate) fn new(pool: &Pool, statement: Statement<I, O>) -> Arc<Self> {
+    /// `statement` gives one output for each item, in their order.
+    pub fn new(pool: &Pool, statement: Statement<I, O>) -> Arc<Self> {
         Arc::new(Self {
             pool: pool.clone(),
             statement,
@@ -83,7 +86,7 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
     }
 
     /// If this is dropped before the item's statement begins, the item is left out.
-    pub(crate) async fn run(self: &Arc<Self>, tenant: &str, item: I) -> Result<O, DbError> {
+    pub async fn run(self: &Arc<Self>, tenant: &str, item: I) -> Result<O, DbError> {
         let (reply, mut answer) = oneshot::channel();
         self.queue.lock().push(tenant, Waiting { item, reply });
         self.start_worker(WORKERS);
