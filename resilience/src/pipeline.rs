@@ -8,9 +8,10 @@ use std::time::Duration;
 use gmap_properties::MAX_DURATION;
 use tokio::time::Instant;
 
+use crate::retry::Attempts;
 use crate::{
-    Bulkhead, CircuitBreaker, Classify, Error, FailureKind, RateLimiter, Refusal, Retry,
-    TimeLimiter,
+    Bulkhead, CircuitBreaker, CircuitPermit, Classify, Error, FailureKind, RateLimiter, Refusal,
+    Retry, TimeLimiter,
 };
 
 /// Any one policy.
@@ -101,9 +102,7 @@ impl Pipeline {
         E: Classify,
         Fut: Future<Output = Result<T, E>>,
     {
-        self.call()
-            .through::<Room, _, _, _>(&self.policies, &mut operation)
-            .await
+        self.call().first(&self.policies, &mut operation).await
     }
 
     /// Like [`run`](Self::run), but any error goes to `fallback`, whose answer is returned.
@@ -166,6 +165,57 @@ pub struct Call<'c, T> {
     record_if: Option<ResultTest<'c, T>>,
 }
 
+/// Defines `$name`, which runs the first of `policies` around the rest, and leaves those to `$inner`.
+/// One function that called itself would need an allocation for each policy.
+macro_rules! level {
+    ($name:ident, $inner:ident) => {
+        async fn $name<E, Fut, Op>(
+            &self,
+            policies: &[Policy],
+            operation: &mut Op,
+        ) -> Result<T, Error<E>>
+        where
+            E: Classify,
+            Op: FnMut() -> Fut,
+            Fut: Future<Output = Result<T, E>>,
+        {
+            match policies.split_first() {
+                None => self.attempt(operation).await,
+                Some((Policy::CircuitBreaker(breaker), rest)) => {
+                    let permit = breaker.try_acquire()?;
+                    let result = self.$inner(rest, operation).await;
+                    self.report(permit, &result);
+                    result
+                }
+                Some((Policy::RateLimiter(limiter), rest)) => {
+                    self.wait_for_permit(limiter).await?;
+                    self.$inner(rest, operation).await
+                }
+                Some((Policy::Bulkhead(bulkhead), rest)) => {
+                    let slot = bulkhead.acquire_within(|| self.time_left()).await;
+                    let _slot =
+                        slot.map_err(|refusal| self.refused(refusal, self.time_left().is_zero()))?;
+                    self.$inner(rest, operation).await
+                }
+                Some((Policy::TimeLimiter(limiter), rest)) => {
+                    limiter.limit(pin!(self.$inner(rest, operation))).await
+                }
+                Some((Policy::Retry(retry), rest)) => {
+                    let mut attempts = retry.begin(self.deadline, self.may_repeat);
+                    let mut failure = None;
+                    loop {
+                        let result = self.$inner(rest, operation).await;
+                        let outcome = self.after_attempt(&mut attempts, &mut failure, result);
+                        if let Some(outcome) = outcome.await {
+                            return outcome;
+                        }
+                    }
+                }
+            }
+        }
+    };
+}
+
 impl<'c, T> Call<'c, T> {
     /// No wait is begun that would pass `at`, and an attempt still running then has timed out.
     pub fn deadline(self, at: Instant) -> Self {
@@ -214,12 +264,16 @@ impl<'c, T> Call<'c, T> {
         E: Classify,
         Fut: Future<Output = Result<T, E>>,
     {
-        self.through::<Room, _, _, _>(&self.pipeline.policies, &mut operation)
-            .await
+        self.first(&self.pipeline.policies, &mut operation).await
     }
 
-    /// The first of `policies`, around the rest.
-    async fn through<Inner: Nesting, E, Fut, Op>(
+    level!(first, second);
+    level!(second, third);
+    level!(third, fourth);
+    level!(fourth, fifth);
+    level!(fifth, deeper);
+
+    async fn deeper<E, Fut, Op>(
         &self,
         policies: &[Policy],
         operation: &mut Op,
@@ -229,81 +283,65 @@ impl<'c, T> Call<'c, T> {
         Op: FnMut() -> Fut,
         Fut: Future<Output = Result<T, E>>,
     {
-        let Some((policy, inner)) = policies.split_first() else {
+        if policies.is_empty() {
             return self.attempt(operation).await;
-        };
-        match policy {
-            Policy::CircuitBreaker(breaker) => {
-                let permit = breaker.try_acquire()?;
-                let result = Inner::run(self, inner, operation).await;
-                match &result {
-                    Ok(value) if passes(self.record_if, value) => {
-                        permit.failure("the result counts as a failure")
-                    }
-                    Ok(_) => permit.success(),
-                    Err(error) => permit.error(error),
-                }
-                result
-            }
-            Policy::RateLimiter(limiter) => {
-                limiter
-                    .acquire_within(self.time_left())
-                    .await
-                    .map_err(|refusal| {
-                        self.refused(
-                            refusal,
-                            refusal.retry_after() <= Some(limiter.config().timeout_duration),
-                        )
-                    })?;
-                Inner::run(self, inner, operation).await
-            }
-            Policy::Bulkhead(bulkhead) => {
-                let slot = bulkhead.acquire_within(|| self.time_left()).await;
-                let _slot =
-                    slot.map_err(|refusal| self.refused(refusal, self.time_left().is_zero()))?;
-                Inner::run(self, inner, operation).await
-            }
-            Policy::TimeLimiter(limiter) => {
-                let call = pin!(Inner::run(self, inner, operation));
-                limiter.limit(call).await
-            }
-            Policy::Retry(retry) => {
-                let mut attempts = retry.begin(self.deadline, self.may_repeat);
-                let mut earlier_failure = None;
-                loop {
-                    let result = Inner::run(self, inner, operation).await;
-                    let wait = match &result {
-                        Ok(value) if passes(self.retry_if, value) => attempts.after_result(),
-                        Ok(_) => {
-                            attempts.succeeded();
-                            return result;
-                        }
-                        Err(error) => attempts.after_error(error),
-                    };
-                    let again = match wait {
-                        Some(wait) => attempts.wait(wait).await,
-                        None => false,
-                    };
-                    match result {
-                        Err(error) if again && !error.kind().is_local() => {
-                            earlier_failure = Some(error)
-                        }
-                        _ if again => {}
-                        Ok(value) => return attempts.unacceptable(value),
-                        // A refusal says nothing about the dependency, but an earlier failure does.
-                        // An open breaker has counted that failure already.
-                        Err(error)
-                            if error.kind().is_local()
-                                && error.kind() != FailureKind::CircuitOpen
-                                && attempts.prefers_earlier_failure() =>
-                        {
-                            return Err(earlier_failure.unwrap_or(error));
-                        }
-                        Err(error) => return Err(error),
-                    }
-                }
-            }
         }
+        Box::pin(self.first(policies, operation)).await
+    }
+
+    fn report<E: Classify>(&self, permit: CircuitPermit<'_>, result: &Result<T, Error<E>>) {
+        match result {
+            Ok(value) if passes(self.record_if, value) => {
+                permit.failure("the result counts as a failure")
+            }
+            Ok(_) => permit.success(),
+            Err(error) => permit.error(error),
+        }
+    }
+
+    async fn wait_for_permit<E>(&self, limiter: &RateLimiter) -> Result<(), Error<E>> {
+        let permit = limiter.acquire_within(self.time_left()).await;
+        permit.map_err(|refusal| {
+            let is_due_in_time = refusal.retry_after() <= Some(limiter.config().timeout_duration);
+            self.refused(refusal, is_due_in_time)
+        })
+    }
+
+    /// The retry's outcome, or `None` once it is time for the next attempt.
+    async fn after_attempt<E: Classify>(
+        &self,
+        attempts: &mut Attempts<'_>,
+        earlier_failure: &mut Option<Error<E>>,
+        result: Result<T, Error<E>>,
+    ) -> Option<Result<T, Error<E>>> {
+        let wait = match &result {
+            Ok(value) if passes(self.retry_if, value) => attempts.after_result(),
+            Ok(_) => {
+                attempts.succeeded();
+                return Some(result);
+            }
+            Err(error) => attempts.after_error(error),
+        };
+        if let Some(wait) = wait
+            && attempts.wait(wait).await
+        {
+            let failure = result.err().filter(|error| !error.kind().is_local());
+            *earlier_failure = failure.or(earlier_failure.take());
+            return None;
+        }
+        Some(match result {
+            Ok(value) => attempts.unacceptable(value),
+            // A refusal says nothing about the dependency, but an earlier failure does.
+            // An open breaker has counted that failure already.
+            Err(error)
+                if error.kind().is_local()
+                    && error.kind() != FailureKind::CircuitOpen
+                    && attempts.prefers_earlier_failure() =>
+            {
+                Err(earlier_failure.take().unwrap_or(error))
+            }
+            Err(error) => Err(error),
+        })
     }
 
     async fn attempt<E, Fut>(&self, operation: &mut impl FnMut() -> Fut) -> Result<T, Error<E>>
@@ -337,44 +375,6 @@ impl<'c, T> Call<'c, T> {
     fn time_left(&self) -> Duration {
         self.deadline
             .map_or(MAX_DURATION, |deadline| deadline - Instant::now())
-    }
-}
-
-/// Where the futures of the inner policies live. A future cannot hold itself, so the depth that
-/// needs no allocation is spelt out as a type.
-trait Nesting {
-    async fn run<T, E: Classify, Fut: Future<Output = Result<T, E>>, Op: FnMut() -> Fut>(
-        call: &Call<'_, T>,
-        policies: &[Policy],
-        operation: &mut Op,
-    ) -> Result<T, Error<E>>;
-}
-
-struct Inline<Inner>(Inner);
-struct Boxed;
-/// For one policy of each kind.
-type Room = Inline<Inline<Inline<Inline<Boxed>>>>;
-
-impl<Inner: Nesting> Nesting for Inline<Inner> {
-    fn run<T, E: Classify, Fut: Future<Output = Result<T, E>>, Op: FnMut() -> Fut>(
-        call: &Call<'_, T>,
-        policies: &[Policy],
-        operation: &mut Op,
-    ) -> impl Future<Output = Result<T, Error<E>>> {
-        call.through::<Inner, _, _, _>(policies, operation)
-    }
-}
-
-impl Nesting for Boxed {
-    async fn run<T, E: Classify, Fut: Future<Output = Result<T, E>>, Op: FnMut() -> Fut>(
-        call: &Call<'_, T>,
-        policies: &[Policy],
-        operation: &mut Op,
-    ) -> Result<T, Error<E>> {
-        if policies.is_empty() {
-            return call.attempt(operation).await;
-        }
-        Box::pin(call.through::<Self, _, _, _>(policies, operation)).await
     }
 }
 

@@ -11,7 +11,7 @@ use gmap_common::database::Batcher;
 use gmap_common::{App, Service};
 use utoipa_axum::router::OpenApiRouter;
 
-use state::AppState;
+use state::Parts;
 
 pub const SERVICE: Service = Service {
     name: "userservice",
@@ -21,12 +21,14 @@ pub const SERVICE: Service = Service {
 };
 
 fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
-    let state = AppState {
+    let state = Parts {
         database: app.database.clone(),
         throttle: app.throttle.clone(),
         tenants: Batcher::new(app.database.reads(), |db, tenant_ids| {
             Box::pin(tenants::find_all(db, tenant_ids))
         }),
     };
-    Ok(tenants::routes().merge(users::routes()).with_state(state))
+    Ok(tenants::routes()
+        .merge(users::routes())
+        .with_state(state.into()))
 }

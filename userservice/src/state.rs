@@ -6,8 +6,10 @@ use gmap_common::database::{Batcher, Database};
 use gmap_common::server::Throttle;
 use gmap_common::tenant::Tenant;
 
-#[derive(Clone)]
-pub(crate) struct AppState {
+/// Behind one pointer, since axum clones it several times for each request.
+pub(crate) type AppState = Arc<Parts>;
+
+pub(crate) struct Parts {
     pub(crate) database: Database,
     pub(crate) throttle: Throttle,
     /// Reads a tenant by its `tenantId`.

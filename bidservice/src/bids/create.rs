@@ -80,7 +80,7 @@ async fn store_new(
     {
         Ok(found) => found,
         Err(LookupError::Unavailable(outage)) if may_defer => {
-            if let Some(bid) = pending::defer(app, new, key).await? {
+            if let Some(bid) = Box::pin(pending::defer(app, new, key)).await? {
                 return Ok(bid);
             }
             let detail = format!("{outage}; and too many bids are pending to defer another");
@@ -106,12 +106,8 @@ async fn store_new(
         app.inserts.run(tenant_id, draft).await?
     } else {
         let insert = async |db: &mut PgConnection| store::insert(db, &[&draft]).await;
-        app.database
-            .writes(tenant_id)
-            .run(insert)
-            .await?
-            .pop()
-            .flatten()
+        let writes = app.database.writes(tenant_id);
+        Box::pin(writes.run(insert)).await?.pop().flatten()
     };
     stored.ok_or_else(|| {
         let detail = "Idempotency-Key: another request has just used it; send this one again";

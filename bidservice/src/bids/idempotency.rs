@@ -53,9 +53,7 @@ pub(super) async fn earlier_bid(
             detail,
         ));
     }
-    let bid = reads
-        .run(async |db| store::find(db, used.bid_id).await)
-        .await?;
+    let bid = Box::pin(reads.run(async |db| store::find(db, used.bid_id).await)).await?;
     if bid.is_none() {
         let detail = "the bid that this key made has been deleted";
         return Err(ApiError::new(StatusCode::GONE, "bid-deleted", detail));

@@ -12,8 +12,10 @@ use super::model::{Bid, Draft};
 use super::store::{self, UsedKey};
 use crate::tenant_lookup::TenantLookup;
 
-#[derive(Clone)]
-pub(super) struct AppState {
+/// Behind one pointer, since axum clones it several times for each request.
+pub(super) type AppState = Arc<Parts>;
+
+pub(super) struct Parts {
     pub(super) database: Database,
     pub(super) throttle: Throttle,
     pub(super) tenants: TenantLookup,
@@ -23,9 +25,9 @@ pub(super) struct AppState {
     pub(super) keys: Arc<Batcher<(String, String), Option<UsedKey>>>,
 }
 
-impl AppState {
-    pub(super) fn new(app: &App, tenants: TenantLookup) -> Result<Self, ConfigError> {
-        Ok(Self {
+impl Parts {
+    pub(super) fn new(app: &App, tenants: TenantLookup) -> Result<AppState, ConfigError> {
+        Ok(Arc::new(Self {
             database: app.database.clone(),
             throttle: app.throttle.clone(),
             tenants,
@@ -36,7 +38,7 @@ impl AppState {
             keys: Batcher::new(app.database.reads(), |db, keys| {
                 Box::pin(store::find_keys(db, keys))
             }),
-        })
+        }))
     }
 }
 

@@ -70,7 +70,9 @@ impl TenantLookup {
         {
             return Ok((copy, Source::RecentCopy));
         }
-        let (tenant, source) = match self.shared.run(tenant_id, self.confirm(tenant_id)).await {
+        // A call's future is large, and most bids never make one.
+        let confirm = async { Box::pin(self.confirm(tenant_id)).await };
+        let (tenant, source) = match self.shared.run(tenant_id, confirm).await {
             Ok(tenant) => (tenant, Source::Userservice),
             // Otherwise any client could dodge a lock by being in a hurry.
             Err(LookupError::Unavailable(error)) if error.is_callers_deadline() => {

@@ -135,7 +135,7 @@ pub(crate) struct Attempts<'r> {
 }
 
 impl Attempts<'_> {
-    pub(crate) fn succeeded(self) {
+    pub(crate) fn succeeded(&mut self) {
         let shared = &self.retry.0;
         let mut state = shared.state.lock();
         if self.failed == 0 {
@@ -146,7 +146,7 @@ impl Attempts<'_> {
             drop(state);
             shared.events.publish(|| RetryEvent::Success {
                 attempts: self.failed,
-                error: self.last_error,
+                error: std::mem::take(&mut self.last_error),
             });
         }
     }

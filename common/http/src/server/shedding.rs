@@ -44,7 +44,7 @@ struct Watermarks {
 impl Watermarks {
     fn read(root: &Section<'_>) -> Result<Self, ConfigError> {
         let section = root.section("gmap.shedding");
-        let mut limits = [0; 4];
+        let mut limits = [0_u32; 4];
         for (limit, (key, default, _)) in limits.iter_mut().zip(PRIORITIES) {
             *limit = section.within(key, default, 0..=1_000_000)?;
         }
@@ -103,7 +103,7 @@ pub(super) struct Share {
 impl Shedder {
     /// Requests are to take half of `deadline` at most.
     pub(super) fn new(core: &Core, deadline: Duration) -> Result<Arc<Self>, ConfigError> {
-        let counter = |(priority, ..)| {
+        let counter = |(priority, _, _)| {
             core.meters.counter(
                 "gmap.requests.shed",
                 "Requests refused for overload",
