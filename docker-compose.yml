@@ -39,6 +39,10 @@ x-environment: &environment
   SPRING_PROFILES_ACTIVE: ${SPRING_PROFILES_ACTIVE:-}
   GMAP_ADMIN_TOKEN: ${GMAP_ADMIN_TOKEN:-}
   USERSERVICE_URL: http://userservice-app:8080/userservice
+  SPRING_SECURITY_OAUTH2_RESOURCESERVER_JWT_ISSUER_URI:
+  SPRING_SECURITY_OAUTH2_RESOURCESERVER_JWT_JWK_SET_URI:
+  SPRING_SECURITY_OAUTH2_RESOURCESERVER_JWT_AUDIENCES:
+  GMAP_AUTH_TENANTCLAIM:
 
 x-bidservice: &bidservice
   <<: *service
@@ -51,6 +55,10 @@ x-bidservice: &bidservice
 x-bidservice-environment: &bidservice-environment
   <<: *environment
   DATABASE_URL: postgres://bidservice:${DB_PASSWORD:-gmap}@postgres/bidservice
+  GMAP_USERSERVICE_OAUTH_CLIENTID:
+  GMAP_USERSERVICE_OAUTH_CLIENTSECRET:
+  GMAP_USERSERVICE_OAUTH_TOKENURI:
+  GMAP_USERSERVICE_HEADERS_AUTHORIZATION:
 
 services:
   postgres:

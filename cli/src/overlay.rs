@@ -20,7 +20,7 @@ pub(crate) struct Overlay {
     /// The profiles to activate, such as `production`
     #[arg(long, value_name = "NAMES")]
     pub(crate) profile: Option<String>,
-    /// A Spring file whose resilience4j, gmap and logging keys are laid over the defaults
+    /// A Spring file whose resilience4j, gmap, logging and spring.security keys are laid over the defaults
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
     /// Guard the tenant lookup with this instance of the file, and with nothing that the file lacks
@@ -31,14 +31,26 @@ pub(crate) struct Overlay {
 impl Overlay {
     /// `base` stands in for the service's built-in `application.yml`.
     pub(crate) fn loader(&self, service: &Service, base: Option<&Path>) -> Result<Loader> {
-        self.laid_over(service, base_loader(service, base, self.profile.clone()))
+        let base = base_loader(service, base, self.profile.clone());
+        // With --instance, the file is another application's, and so is its identity provider.
+        self.laid_over(service, base, self.instance.is_none())
     }
 
-    pub(crate) fn laid_over(&self, service: &Service, base: Loader) -> Result<Loader> {
+    pub(crate) fn laid_over(
+        &self,
+        service: &Service,
+        base: Loader,
+        takes_security: bool,
+    ) -> Result<Loader> {
         let Some(file) = &self.config else {
             return Ok(base);
         };
-        let with_file = |loader: Loader| retain_keys(loader.file(file), is_taken_from_users_file);
+        let is_taken: fn(&[&str]) -> bool = if takes_security {
+            |key| is_taken_from_users_file(key) || matches!(key, ["spring", "security", ..])
+        } else {
+            is_taken_from_users_file
+        };
+        let with_file = |loader: Loader| retain_keys(loader.file(file), is_taken);
         let Some(instance) = self
             .instance
             .as_ref()

@@ -13,6 +13,7 @@ use gmap_database::Database;
 #[cfg(feature = "jobs")]
 use gmap_database::jobs::Jobs;
 use gmap_http::client::{Client, Clients};
+use gmap_http::oidc;
 use gmap_http::server::{Server, Throttle, lowest_watermark};
 use utoipa_axum::router::OpenApiRouter;
 
@@ -62,7 +63,13 @@ impl<D> App<D> {
     /// The client of the service at `gmap.<dependency>.url`. Its calls go through the policies that
     /// `gmap.<dependency>.instance` names, by default those named after this service.
     pub fn client(&mut self, dependency: &'static str) -> Result<Client, ConfigError> {
-        self.parts.clients.get(dependency)
+        let Parts { core, clients, .. } = &mut self.parts;
+        if let Some(client) = clients.find(dependency) {
+            return Ok(client);
+        }
+        let client = clients.add(dependency)?;
+        oidc::sign_in(core, clients, dependency, &client)?;
+        Ok(client)
     }
 }
 
@@ -87,9 +94,10 @@ impl App<Database> {
 impl Parts {
     pub(crate) fn new(name: &'static str, config: Config) -> Result<Self, ConfigError> {
         let core = Core::new(name, config)?;
+        let mut clients = Clients::new(&core, lowest_watermark);
         Ok(Self {
-            server: Server::new(&core)?,
-            clients: Clients::new(&core, lowest_watermark),
+            server: Server::new(&core, oidc::verifier(&core, &mut clients)?)?,
+            clients,
             #[cfg(feature = "postgres")]
             storage: None,
             core,
@@ -109,11 +117,12 @@ impl Parts {
 
         let (routes, api) = routes.split_for_parts();
         let api = server.document(&api)?;
-        let business = server.guard(if core.role == Role::Worker {
+        let routes = if core.role == Role::Worker {
             Router::new()
         } else {
             routes
-        });
+        };
+        let business = server.guard(routes, &api);
         let routes = gmap_admin::add_to(business, &api, server, core, reports, admin)?;
         Ok(server.finish(routes, &api))
     }
@@ -122,6 +131,17 @@ impl Parts {
     pub(crate) fn serve(self, router: Router) -> anyhow::Result<Running> {
         for warning in self.core.config.seal()? {
             tracing::warn!(target: "config", "{warning}");
+        }
+        let is_production = self
+            .core
+            .config
+            .profiles()
+            .contains(&"production".to_owned());
+        if is_production && self.core.role != Role::Worker && !self.server.authenticates() {
+            tracing::warn!(
+                "authentication is off, so anyone can read and change any tenant's data; set \
+                 spring.security.oauth2.resourceserver.jwt.issuer-uri and .audiences"
+            );
         }
         let settings = &self.server.settings;
         let address = self.server.listen(router);

@@ -84,6 +84,7 @@ pub mod jobs {
 
 /// What a handler can ask of the server.
 pub mod server {
+    pub use gmap_http::caller::Caller;
     pub use gmap_http::server::Throttle;
 }
 

@@ -5,7 +5,8 @@ use std::ops::Deref;
 
 use gmap_core::config::Loader;
 pub use gmap_testing::{
-    Api, Seen, Stub, TestDatabase, TestRequest, TestResponse, TestServer, eventually, until,
+    Api, Seen, Stub, TestDatabase, TestIssuer, TestRequest, TestResponse, TestServer, eventually,
+    until,
 };
 use tempfile::NamedTempFile;
 

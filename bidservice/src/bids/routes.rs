@@ -4,6 +4,7 @@ use axum::response::Response;
 use gmap_common::extract::{Collection, Json, Path, Query};
 use gmap_common::input::Id;
 use gmap_common::page::{Page, PageRequest};
+use gmap_common::server::Caller;
 use gmap_common::{ApiError, ApiResult};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -23,7 +24,9 @@ pub(super) fn routes() -> OpenApiRouter<AppState> {
 /// Its tenant must exist: create it in userservice first. While userservice is down, this can take
 /// 20s in the default profile. After a 503 or 504 the bid may or may not exist; repeat the request
 /// with its `Idempotency-Key`.
-#[utoipa::path(post, path = "/bid", tag = "bids", request_body = NewBid,
+#[utoipa::path(post, path = "/bid", tag = "bids",
+    security(("bearer" = ["tenant"])),
+    request_body = NewBid,
     params(
         ("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
             description = "A repeat with the same key creates nothing new"),
@@ -44,25 +47,33 @@ pub(super) fn routes() -> OpenApiRouter<AppState> {
 )]
 async fn create_bid(
     State(app): State<AppState>,
+    caller: Caller,
     bids: Collection,
     headers: HeaderMap,
     Json(new): Json<NewBid>,
 ) -> ApiResult<Response> {
+    caller.require(&new.tenant.tenant_id)?;
     app.throttle.check_tenant(&new.tenant.tenant_id)?;
     create::create(&app, &bids, &headers, &new).await
 }
 
 /// Update a bid
-#[utoipa::path(put, path = "/bid", tag = "bids", request_body = BidUpdate, responses(
+#[utoipa::path(put, path = "/bid", tag = "bids",
+    security(("bearer" = ["tenant"])),
+    request_body = BidUpdate, responses(
     (status = 200, description = "Updated", body = Bid),
     (status = 404, description = "No such bid, or not of this tenant"),
     (status = 409, description = "The bid was rejected, or the version is not the stored one"),
 ))]
 async fn update_bid(
     State(app): State<AppState>,
+    caller: Caller,
     Json(update): Json<BidUpdate>,
 ) -> ApiResult<Json<Bid>> {
-    let bid = existing(&app, update.id).await?;
+    if let Some(claimed) = &update.tenant {
+        caller.require(&claimed.tenant_id)?;
+    }
+    let bid = existing(&app, &caller, update.id).await?;
     let tenant_id = bid.tenant.tenant_id();
     if update
         .tenant
@@ -96,14 +107,18 @@ async fn update_bid(
 }
 
 /// List bids
-#[utoipa::path(get, path = "/bid", tag = "bids", params(BidFilter, PageRequest), responses(
+#[utoipa::path(get, path = "/bid", tag = "bids",
+    security(("bearer" = ["tenant"])),
+    params(BidFilter, PageRequest), responses(
     (status = 200, description = "One page", body = Page<Bid>),
 ))]
 async fn list_bids(
     State(app): State<AppState>,
-    Query(filter): Query<BidFilter>,
+    caller: Caller,
+    Query(mut filter): Query<BidFilter>,
     Query(page): Query<PageRequest>,
 ) -> ApiResult<Json<Page<Bid>>> {
+    filter.tenant_id = caller.filter(filter.tenant_id)?;
     let reads = match &filter.tenant_id {
         Some(tenant_id) => {
             app.throttle.check_tenant(tenant_id)?;
@@ -123,21 +138,33 @@ async fn list_bids(
 }
 
 /// Read a bid
-#[utoipa::path(get, path = "/bid/{id}", tag = "bids", params(("id" = Id, Path, example = 1)), responses(
+#[utoipa::path(get, path = "/bid/{id}", tag = "bids",
+    security(("bearer" = ["tenant"])),
+    params(("id" = Id, Path, example = 1)), responses(
     (status = 200, description = "The bid", body = Bid),
     (status = 404, description = "No such bid"),
 ))]
-async fn find_bid(State(app): State<AppState>, Path(id): Path<Id>) -> ApiResult<Json<Bid>> {
-    existing(&app, id).await.map(Json)
+async fn find_bid(
+    State(app): State<AppState>,
+    caller: Caller,
+    Path(id): Path<Id>,
+) -> ApiResult<Json<Bid>> {
+    existing(&app, &caller, id).await.map(Json)
 }
 
 /// Delete a bid
-#[utoipa::path(delete, path = "/bid/{id}", tag = "bids", params(("id" = Id, Path, example = 1)), responses(
+#[utoipa::path(delete, path = "/bid/{id}", tag = "bids",
+    security(("bearer" = ["tenant"])),
+    params(("id" = Id, Path, example = 1)), responses(
     (status = 204, description = "Deleted"),
     (status = 404, description = "No such bid"),
 ))]
-async fn delete_bid(State(app): State<AppState>, Path(id): Path<Id>) -> ApiResult<StatusCode> {
-    let bid = existing(&app, id).await?;
+async fn delete_bid(
+    State(app): State<AppState>,
+    caller: Caller,
+    Path(id): Path<Id>,
+) -> ApiResult<StatusCode> {
+    let bid = existing(&app, &caller, id).await?;
     app.database
         .writes(bid.tenant.tenant_id())
         .run(async |db| store::delete(db, bid.id).await)
@@ -145,13 +172,14 @@ async fn delete_bid(State(app): State<AppState>, Path(id): Path<Id>) -> ApiResul
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Reads a bid, and counts the request against its tenant's limits.
-async fn existing(app: &AppState, Id(id): Id) -> ApiResult<Bid> {
+/// Reads a bid that the caller may see, and counts the request against its tenant's limits.
+async fn existing(app: &AppState, caller: &Caller, Id(id): Id) -> ApiResult<Bid> {
     let bid = app
         .database
         .reads()
         .run(async |db| store::find(db, id).await)
         .await?
+        .filter(|bid| caller.may_see(bid.tenant.tenant_id()))
         .ok_or_else(not_found)?;
     app.throttle.check_tenant(bid.tenant.tenant_id())?;
     Ok(bid)

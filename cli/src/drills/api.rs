@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use gmap_common::internal::plain_http;
+use gmap_testing::TestIssuer;
 use reqwest::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(super) const USERSERVICE: &str = userservice::SERVICE.name;
 pub(super) const BIDSERVICE: &str = bidservice::SERVICE.name;
@@ -16,7 +17,10 @@ pub(super) const BIDSERVICE: &str = bidservice::SERVICE.name;
 pub(super) struct Api {
     http: reqwest::Client,
     urls: BTreeMap<&'static str, String>,
+    /// For the actuator.
     token: String,
+    /// `None` while authentication is off.
+    pub(super) issuer: Option<TestIssuer>,
 }
 
 impl Api {
@@ -32,19 +36,29 @@ impl Api {
             http: http.build()?,
             urls,
             token,
+            issuer: None,
         })
     }
 
+    /// As an operator, or as `tenant`.
     pub(super) fn request(
         &self,
         method: Method,
         service: &str,
         path: &str,
+        tenant: Option<&str>,
     ) -> reqwest::RequestBuilder {
         let url = self.urls.get(service).map_or("", String::as_str);
+        let token = match (&self.issuer, tenant) {
+            (Some(issuer), Some(tenant)) => issuer.token(json!({ "tenant": tenant })),
+            (Some(issuer), None) if !path.starts_with("/actuator") => {
+                issuer.token(json!({ "scope": "gmap:operator" }))
+            }
+            _ => self.token.clone(),
+        };
         self.http
             .request(method, format!("{url}{path}"))
-            .bearer_auth(&self.token)
+            .bearer_auth(token)
     }
 
     /// For setting up and inspecting the stack. Any status but a success is an error.
@@ -55,7 +69,7 @@ impl Api {
         path: &str,
         body: Option<Value>,
     ) -> Result<Value> {
-        let mut request = self.request(method, service, path);
+        let mut request = self.request(method, service, path, None);
         if let Some(body) = &body {
             request = request.json(body);
         }

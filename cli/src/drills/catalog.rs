@@ -1,6 +1,6 @@
 //! The drills there are.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -13,11 +13,12 @@ pub(super) enum Drill {
     Killed,
     Overload,
     NoisyTenant,
+    IssuerDown,
     Stampede,
 }
 
 impl Drill {
-    pub(super) const ALL: [Self; 9] = [
+    pub(super) const ALL: [Self; 10] = [
         Self::Down,
         Self::Hung,
         Self::Flaky,
@@ -26,15 +27,22 @@ impl Drill {
         Self::Killed,
         Self::Overload,
         Self::NoisyTenant,
+        Self::IssuerDown,
         Self::Stampede,
     ];
 
-    pub(super) fn named(name: &str) -> Result<Vec<Self>> {
+    /// Whether it can run with `--compose`. The others need parts that containers cannot reach.
+    pub(super) fn suits_containers(self) -> bool {
+        self != Self::IssuerDown
+    }
+
+    pub(super) fn named(name: &str, in_containers: bool) -> Result<Vec<Self>> {
         if name == "all" {
             // That one takes every core, and needs a release build.
             return Ok(Self::ALL
                 .into_iter()
                 .filter(|drill| *drill != Self::Stampede)
+                .filter(|drill| !in_containers || drill.suits_containers())
                 .collect());
         }
         let unknown = || {
@@ -44,7 +52,12 @@ impl Drill {
             )
         };
         let drill = Self::ALL.into_iter().find(|drill| drill.name() == name);
-        Ok(vec![drill.with_context(unknown)?])
+        let drill = drill.with_context(unknown)?;
+        ensure!(
+            !in_containers || drill.suits_containers(),
+            "{name} runs only without --compose"
+        );
+        Ok(vec![drill])
     }
 
     pub(super) fn name(self) -> &'static str {
@@ -71,6 +84,10 @@ impl Drill {
                 "slow writes pin capacity, and three times that load arrives",
             ),
             Self::NoisyTenant => ("noisy-tenant", "one tenant floods bidservice"),
+            Self::IssuerDown => (
+                "issuer-down",
+                "authentication is on, and the identity provider stops answering",
+            ),
             Self::Stampede => (
                 "stampede",
                 "2,000 clients bid as fast as they can, and ignore refusals",

@@ -124,6 +124,13 @@ impl Compose {
         let (program, selection) = self.command.split_first().context("no command")?;
         let mut command = Command::new(program);
         command.args(selection);
+        // The compose file would pass on the user's own identity provider and secrets.
+        for (name, _) in std::env::vars_os() {
+            let text = name.to_string_lossy();
+            if text.starts_with("SPRING_SECURITY_") || text.starts_with("GMAP_USERSERVICE_") {
+                command.env_remove(name);
+            }
+        }
         for (name, port) in &self.ports {
             command.env(format!("{}_PORT", name.to_uppercase()), port.to_string());
         }

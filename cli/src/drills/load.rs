@@ -106,7 +106,7 @@ pub(super) fn streams(plan: &Plan) -> Vec<Stream> {
     let mut streams = vec![stream(BID, &|phase| plan.rate_in(phase))];
     match plan.drill {
         Drill::NoisyTenant => streams.push(in_outage(FLOOD, plan.flood)),
-        Drill::Hung | Drill::Overload | Drill::Stampede => {
+        Drill::Hung | Drill::Overload | Drill::Stampede | Drill::IssuerDown => {
             streams.push(in_outage(Traffic::Probe, PROBES_PER_SECOND))
         }
         _ => {}
@@ -168,21 +168,22 @@ impl Bidder {
 
     async fn try_once(&self, traffic: Traffic, number: u64) -> Answer {
         let name = format!("{traffic:?}-{number}");
-        let post = || {
-            let request = self.api.request(Method::POST, BIDSERVICE, "/bid");
+        let post = |owner: &str, sender: &str| {
+            let request = self
+                .api
+                .request(Method::POST, BIDSERVICE, "/bid", Some(sender));
             request
                 .header("idempotency-key", &name)
-                .json(&bid(&name, &tenant(traffic, number)))
+                .json(&bid(&name, owner))
         };
+        let get = |path| self.api.request(Method::GET, BIDSERVICE, path, None);
+        let tenant = tenant(traffic, number);
         let request = match (traffic, self.drill) {
-            (BID | FLOOD, _) => post(),
-            (NEWCOMER, _) => post().header("prefer", "respond-async"),
-            (Traffic::Probe, Drill::Hung) => {
-                self.api.request(Method::GET, BIDSERVICE, "/bid?limit=10")
-            }
-            (Traffic::Probe, _) => self
-                .api
-                .request(Method::GET, BIDSERVICE, "/actuator/health"),
+            (BID | FLOOD, _) => post(&tenant, &tenant),
+            (NEWCOMER, _) => post(&tenant, &tenant).header("prefer", "respond-async"),
+            (Traffic::Probe, Drill::IssuerDown) => post(&tenant, "intruder"),
+            (Traffic::Probe, Drill::Hung) => get("/bid?limit=10"),
+            (Traffic::Probe, _) => get("/actuator/health"),
         };
         let Ok((answer, body)) = exchange(request).await else {
             return Answer::Unanswered;

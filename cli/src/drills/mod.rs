@@ -88,7 +88,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
 }
 
 fn is_file_name(name: &str) -> bool {
-    Drill::named(name).is_err() && (name.contains(['.', '/']) || Path::new(name).is_file())
+    Drill::named(name, false).is_err() && (name.contains(['.', '/']) || Path::new(name).is_file())
 }
 
 /// Ctrl-C, a `kill`, or a terminal that closes.
@@ -149,7 +149,7 @@ async fn drill_gmap(arguments: &Arguments, terminal: Terminal) -> Result<Vec<Vec
     let drills = arguments
         .names
         .iter()
-        .map(|name| Drill::named(name))
+        .map(|name| Drill::named(name, arguments.compose))
         .collect::<Result<Vec<_>>>()?;
     let setups = Setup::all(&arguments.overlay, &arguments.compare).await?;
     let plan = |drill| Plan::new(drill, &setups, &arguments.shape);

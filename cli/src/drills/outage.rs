@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use gmap_drill::engine::{Faults, Recorder};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -59,6 +59,15 @@ async fn switch_faults(phase: usize, plan: &Plan, target: &mut Target) -> Result
         (Drill::Slow, BROKEN) => {
             let fault = json!({ "target": "api", "latency": delay });
             inject_fault(target, USERSERVICE, fault).await
+        }
+        (Drill::IssuerDown, BROKEN | RESTORED) => {
+            let issuer = target.api.issuer.as_ref().context("there is no issuer")?;
+            if phase == BROKEN {
+                issuer.stub.hang();
+            } else {
+                issuer.serve();
+            }
+            Ok(())
         }
         (Drill::Flaky | Drill::Slow, RESTORED) => clear_faults(target, USERSERVICE).await,
         (Drill::Overload, RESTORED) => clear_faults(target, BIDSERVICE).await,

@@ -115,7 +115,13 @@ impl Plan {
 fn phase_lengths(drill: Drill, setups: &[Setup], shape: &Shape, rate: f64) -> [Duration; 3] {
     let healthy = Duration::from_secs_f64((2.0 / rate).max(4.0));
     let mut broken = Duration::from_secs(if drill == Drill::Flaky { 12 } else { 8 });
-    let mut restored = Duration::from_secs(if drill == Drill::PostgresCrash { 8 } else { 6 });
+    let mut restored = Duration::from_secs(
+        if matches!(drill, Drill::PostgresCrash | Drill::IssuerDown) {
+            8
+        } else {
+            6
+        },
+    );
     if matches!(drill, Drill::Down | Drill::Hung | Drill::Slow) {
         let margin = Duration::from_secs(3);
         for setup in setups {

@@ -93,6 +93,11 @@ pub(super) fn check(
                 health,
             ]
         }
+        Drill::IssuerDown => vec![
+            known_succeed,
+            evidence.intruders_are_refused(),
+            evidence.live_again(),
+        ],
         Drill::Stampede => vec![
             evidence.share_of_peak_is_kept("60% of peak throughput is kept", FLOOD, 0.6),
             evidence.probes_stay_fast("health stays fast"),
@@ -325,6 +330,26 @@ impl Evidence<'_> {
             p99,
             self.deadline_ms(),
         )
+    }
+
+    fn intruders_are_refused(&self) -> Promise {
+        let probes = self.record.of(Traffic::Probe);
+        let all = probes.clone().count();
+        let refused = probes.filter(|bid| bid.answer == Answer::Error).count();
+        let seen = format!("{refused} of {all}");
+        Promise::new(
+            "a bid for another tenant is still refused",
+            all > 0 && refused == all,
+            seen,
+        )
+    }
+
+    fn live_again(&self) -> Promise {
+        let after = self.figures.seconds_to_recover;
+        let seen = after.map_or("they are not".to_owned(), |after| {
+            format!("{after:.1}s after the repair")
+        });
+        Promise::new("bids are live again", after.is_some(), seen)
     }
 
     fn flood_is_throttled(&self) -> Promise {

@@ -95,7 +95,7 @@ impl Setup {
                 // Applied now, so that the user's file is left to choose its own profiles.
                 base = Loader::new().yaml(DEFAULT_PROFILE, &flatten(&base.environment().load()?));
             }
-            let loader = overlay.laid_over(service, base)?.environment();
+            let loader = overlay.laid_over(service, base, false)?.environment();
             let text = flatten(&loader.load()?);
             let inspection = service
                 .inspect(loader.variable("GMAP_ADMIN_TOKEN", "unused"))
@@ -188,7 +188,7 @@ impl Setup {
 
 /// The variables that override keys, less those that a drill must set itself.
 fn overrides() -> Vec<(String, String)> {
-    const SET_BY_DRILL: [&str; 7] = [
+    const SET_BY_DRILL: [&str; 8] = [
         "gmapthrottleaddress",
         "gmapjobsschedulesrefresh",
         "gmaprole",
@@ -196,6 +196,7 @@ fn overrides() -> Vec<(String, String)> {
         "gmapfaults",
         "gmapstatsd",
         "gmapuserserviceurl",
+        "gmapuserserviceoauth",
     ];
     let is_taken = |name: &str| {
         let name = name.to_lowercase().replace(['_', '.', '-'], "");

@@ -2,15 +2,20 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use anyhow::Result;
+use gmap_testing::TestIssuer;
 use tempfile::TempDir;
 
-use super::api::Api;
+use super::api::{Api, USERSERVICE};
 use super::catalog::Drill;
 use super::compose::Compose;
 use super::setup::Setup;
 use crate::stack::{Action, Launch, Output, Stack};
+
+/// Of bidservice's own token. It is short, so that the provider's outage outlasts it.
+const TOKEN_LIFE: Duration = Duration::from_secs(4);
 
 pub(super) struct Target {
     pub(super) api: Api,
@@ -37,7 +42,16 @@ impl Target {
             // A slow write fixes the capacity only if each bid needs one.
             variables.push(("GMAP_BIDS_GROUPCOMMIT".to_owned(), "false".to_owned()));
         }
-        let forced = forced_settings(setup, drill, &token);
+        let mut forced = forced_settings(setup, drill, &token);
+        let mut issuer = None;
+        if drill == Drill::IssuerDown {
+            let issuer = issuer.insert(TestIssuer::start(TOKEN_LIFE).await);
+            forced += &format!(
+                "---\n{}{}",
+                issuer.settings(),
+                issuer.client_settings(USERSERVICE)
+            );
+        }
         let mut launches: Vec<Launch> = Vec::new();
         for service in &setup.yaml {
             let file = directory.path().join(format!("{}.yml", service.name));
@@ -58,7 +72,8 @@ impl Target {
             .iter()
             .map(|launch| (launch.name, launch.url()))
             .collect();
-        let api = Api::new(urls, token.clone(), setup.deadline)?;
+        let mut api = Api::new(urls, token.clone(), setup.deadline)?;
+        api.issuer = issuer;
         let parts = if in_containers {
             Parts::Containers(Compose::new(directory.path(), &launches, &token).await?)
         } else {
@@ -131,6 +146,9 @@ gmap.faults.enabled: true
 gmap.statsd.enabled: false
 gmap.throttle.address.hard: "off"
 gmap.userservice.url: ${{USERSERVICE_URL}}
+gmap.userservice.oauth: {{ clientId: "", clientSecret: "", tokenUri: "", scope: "gmap:lookup" }}
+gmap.auth.tenantClaim: tenant
+spring.security.oauth2.resourceserver.jwt: {{ issuer-uri: "", jwk-set-uri: "", audiences: "" }}
 gmap.jobs.schedules.refresh-tenant-copies.cron: "-"
 {shedding}
 "#

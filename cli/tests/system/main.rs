@@ -1,6 +1,7 @@
 //! The `gmap` binary and the processes that it starts.
 #![cfg(test)]
 
+mod access;
 mod config;
 mod crashes;
 mod documents;

@@ -71,7 +71,8 @@ pub fn add_to(
     let (timeline, business) = Timeline::watch(business, added.chart, server);
     let sender = Sender::new(
         added.demo,
-        server.edge(business.clone()),
+        business.clone(),
+        server,
         added.chart.noun,
         core,
         &feed,

@@ -26,6 +26,7 @@ pub struct ApiError {
     kind: &'static str,
     detail: String,
     retry_after: Option<Duration>,
+    challenge: Option<&'static str>,
 }
 
 /// The end of a problem's `type`, in the extensions of its response.
@@ -55,6 +56,7 @@ impl ApiError {
             kind,
             detail: detail.into(),
             retry_after: None,
+            challenge: None,
         }
     }
 
@@ -109,6 +111,16 @@ impl ApiError {
         )
     }
 
+    /// Adds `WWW-Authenticate`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn challenge(self, challenge: &'static str) -> Self {
+        Self {
+            challenge: Some(challenge),
+            ..self
+        }
+    }
+
     /// Adds `Retry-After`.
     #[must_use]
     pub fn retry_after(self, wait: Duration) -> Self {
@@ -133,6 +145,11 @@ impl IntoResponse for ApiError {
             .headers_mut()
             .insert(header::CONTENT_TYPE, HeaderValue::from_static(PROBLEM_JSON));
         response.extensions_mut().insert(ProblemKind(self.kind));
+        if let Some(Ok(challenge)) = self.challenge.map(HeaderValue::from_str) {
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, challenge);
+        }
         if let Some(wait) = self.retry_after {
             // Rounded up, so that a client that waits this long is not early.
             let seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);

@@ -86,6 +86,11 @@ impl TestRequest {
         Self(self.0.header(name, value))
     }
 
+    /// Adds a bearer token.
+    pub fn token(self, token: &str) -> Self {
+        Self(self.0.bearer_auth(token))
+    }
+
     /// Sets the body.
     pub fn body(self, bytes: impl Into<Vec<u8>>) -> Self {
         Self(self.0.body(bytes.into()))

@@ -10,10 +10,12 @@
 
 mod database;
 mod http;
+mod issuer;
 mod poll;
 mod stub;
 
 pub use database::{TestDatabase, TestServer};
 pub use http::{Api, TestRequest, TestResponse};
+pub use issuer::TestIssuer;
 pub use poll::{eventually, until};
 pub use stub::{Seen, Stub};

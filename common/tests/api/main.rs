@@ -3,6 +3,7 @@
 
 mod actuator;
 mod admin;
+mod auth;
 mod client;
 mod database;
 mod jobs;

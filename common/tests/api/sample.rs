@@ -9,7 +9,7 @@ use gmap_common::client::{Client, Reply, Request};
 use gmap_common::config::ConfigError;
 use gmap_common::database::Database;
 use gmap_common::extract::{Json, Path};
-use gmap_common::server::Throttle;
+use gmap_common::server::{Caller, Throttle};
 use gmap_common::tasks::TaskError;
 use gmap_common::testing::{Stub, TestRequest, TestService};
 use gmap_common::{ApiResult, App, Service};
@@ -17,6 +17,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 pub(crate) const SAMPLE: Service = Service {
     name: "sample",
@@ -67,9 +68,24 @@ fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
         )
         .route("/tenants/{id}/stalls/{millis}", get(stall))
         .route("/other/{step}", any(call_other))
+        .routes(routes!(open))
+        .routes(routes!(own))
         .route("/prepared", get(select_all_things))
         .route("/sql", post(run_sql));
     Ok(routes.with_state(parts))
+}
+
+#[utoipa::path(get, path = "/open", security(()))]
+async fn open() {}
+
+#[utoipa::path(get, path = "/own/{named}", params(("named" = String, Path)), security(("bearer" = ["tenant"])))]
+async fn own(
+    State(parts): State<Parts>,
+    caller: Caller,
+    Path(named): Path<String>,
+) -> ApiResult<String> {
+    parts.throttle.check_tenant(&named)?;
+    Ok(caller.tenant().map(ToString::to_string).unwrap_or_default())
 }
 
 async fn stall(

@@ -108,3 +108,12 @@ pub(super) async fn delete(db: &mut PgConnection, tenant_id: &str) -> Result<boo
         .rows_affected()
         > 0)
 }
+
+/// Undoes an insert under the id of a deleted tenant, and says whether it did. A test before the
+/// insert would miss a deletion that had yet to commit.
+pub(super) async fn delete_if_retired(db: &mut PgConnection, tenant_id: &str) -> Result<bool> {
+    let delete = sqlx::query(
+        "DELETE FROM tenants WHERE tenant_id = $1 AND EXISTS (SELECT FROM retired_tenant_ids WHERE tenant_id = $1)",
+    );
+    Ok(delete.bind(tenant_id).execute(db).await?.rows_affected() > 0)
+}

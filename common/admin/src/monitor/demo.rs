@@ -11,6 +11,7 @@ use futures_util::future::BoxFuture;
 use gmap_core::lifecycle::Lifecycle;
 use gmap_core::report::rounded;
 use gmap_core::{ApiError, ApiResult, Core, Role};
+use gmap_http::server::Server;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -23,6 +24,9 @@ use super::timeline::series_of;
 const TRICKLE_EVERY: Duration = Duration::from_millis(500);
 /// So that one that is forgotten does not fill the database.
 const TRICKLE_LASTS: Duration = Duration::from_secs(600);
+
+const NEEDS_A_TOKEN: &str =
+    "The demo is off, since authentication is on and the monitor has no tenant's token.";
 
 /// A JSON `POST` to one of the service's own routes.
 pub struct Demo {
@@ -52,6 +56,7 @@ impl Demo {
 pub(crate) struct Sender {
     demo: Option<Demo>,
     business: Router,
+    needs_token: bool,
     /// What one request is called.
     noun: &'static str,
     lifecycle: Lifecycle,
@@ -64,13 +69,15 @@ impl Sender {
     pub(crate) fn new(
         demo: Option<Demo>,
         business: Router,
+        server: &Server,
         noun: &'static str,
         core: &Core,
         feed: &Feed,
     ) -> Arc<Self> {
         Arc::new(Self {
             demo: demo.filter(|_| core.role != Role::Worker),
-            business,
+            business: server.edge(business),
+            needs_token: server.authenticates(),
             noun,
             lifecycle: core.lifecycle().clone(),
             feed: feed.clone(),
@@ -96,7 +103,8 @@ impl Sender {
             .lock()
             .as_ref()
             .is_some_and(|stop| !stop.is_cancelled());
-        Some(json!({ "trickling": is_trickling }))
+        let why_off = self.needs_token.then_some(NEEDS_A_TOKEN);
+        Some(json!({ "trickling": is_trickling, "whyOff": why_off }))
     }
 
     /// Gives the request to send.
@@ -107,6 +115,9 @@ impl Sender {
                 "this service has no sample request",
             ));
         };
+        if self.needs_token {
+            return Err(ApiError::conflict("no-demo", NEEDS_A_TOKEN));
+        }
         (demo.prepare)().await;
         let request = Request::post(demo.path).header(header::CONTENT_TYPE, "application/json");
         request.body(demo.body.clone()).map_err(ApiError::internal)

@@ -1,8 +1,10 @@
 //! What all clients of one dependency share: its connections, its limits and its pauses.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use axum::http::HeaderValue;
+use futures_util::future::BoxFuture;
 use gmap_core::Core;
 use gmap_core::config::{ConfigError, Live, Section};
 use gmap_core::context::Deadline;
@@ -24,7 +26,18 @@ use super::settings::ClientSettings;
 /// Reads with how many requests in flight the service begins to shed others, if it ever does.
 pub type ReadWatermark = fn(&Section<'_>) -> Result<Option<usize>, ConfigError>;
 
+/// Gives a dependency's calls their `Authorization`.
+pub(crate) trait Credentials: Send + Sync {
+    /// `None` if there is no valid one.
+    fn authorization(&self) -> BoxFuture<'_, Option<HeaderValue>>;
+
+    /// The dependency has answered 401.
+    fn note_refusal(&self);
+}
+
 pub(super) struct Dependency {
+    pub(super) credentials: OnceLock<Arc<dyn Credentials>>,
+    pub(super) refused_for_token: Counter,
     pub(super) name: &'static str,
     pub(super) pool: Live<Pool>,
     /// One slot for each connection.
@@ -41,6 +54,7 @@ pub(super) struct Dependency {
 impl Dependency {
     pub(super) fn new(
         name: &'static str,
+        known_url: Option<String>,
         core: &Core,
         watermark: ReadWatermark,
     ) -> Result<Arc<Self>, ConfigError> {
@@ -59,13 +73,16 @@ impl Dependency {
         };
         let counter = opened.clone();
         let read = move |root: &Section<'_>| {
-            let settings = ClientSettings::read(root, name, watermark(root)?)?;
+            let settings =
+                ClientSettings::read(root, name, known_url.as_deref(), watermark(root)?)?;
             Pool::new(settings, &counter).map_err(|error| invalid(name, &error))
         };
         let pool = core.config.peek(&read)?;
         let connections = Bulkhead::new(name, connection_cap(&pool.settings));
         let dependency = Arc::new(Self {
             name,
+            credentials: OnceLock::new(),
+            refused_for_token: refused("no_token"),
             pool: Live::new(pool),
             connections: connections.map_err(|error| invalid(name, &error))?,
             in_progress: InFlight::default(),
@@ -134,6 +151,9 @@ impl Dependency {
         let response = exchange::send(&pool, request, deadline).await;
         let response = response.map_err(|error| HttpClassifier::transport_error(&error))?;
         *status_seen = Some(response.status().as_u16());
+        if let Some(credentials) = self.credentials.get().filter(|_| response.status() == 401) {
+            credentials.note_refusal();
+        }
         let pause = HttpClassifier::error_status(response.status(), response.headers())
             .and_then(|error| error.retry_after)
             .map(|pause| pause.min(pool.settings.max_pause));

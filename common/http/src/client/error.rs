@@ -53,6 +53,15 @@ impl CallError {
         }
     }
 
+    pub(super) fn no_token(dependency: &'static str) -> Self {
+        Self {
+            dependency,
+            problem_type: "issuer-unavailable",
+            reason: "the identity provider has given no token to call it with".to_owned(),
+            retry_after: Duration::from_secs(1),
+        }
+    }
+
     /// Whether only the caller's own short deadline ended the call. That says nothing about the
     /// dependency, so it must not lead to a fallback.
     pub fn is_callers_deadline(&self) -> bool {

@@ -1,5 +1,6 @@
 //! One request and its answer, beneath all policies and limits.
 
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderName, StatusCode};
 use gmap_core::context::{Context, Deadline, REQUEST_ID, TIMEOUT_MS};
 use gmap_core::error::PROBLEM_TYPE_PREFIX;
@@ -19,7 +20,8 @@ pub(super) async fn send(
     request: &Request,
     deadline: Option<Deadline>,
 ) -> reqwest::Result<Response> {
-    let url = format!("{}{}", pool.settings.url, request.path);
+    let url = request.url.clone();
+    let url = url.unwrap_or_else(|| format!("{}{}", pool.settings.url, request.path));
     let mut builder = pool
         .http()
         .request(request.method.clone(), url)
@@ -52,6 +54,11 @@ pub(super) async fn send(
         .headers(request.headers.clone());
     if let Some(body) = &request.body {
         builder = builder.json(body);
+    }
+    if let Some(form) = &request.form {
+        builder = builder
+            .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+            .body(form.clone());
     }
     SENDING.scope((), builder.send()).await
 }

@@ -1,17 +1,19 @@
 //! A dependency behind its policies.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use axum::http::header::AUTHORIZATION;
 use gmap_core::config::Live;
 use gmap_core::context::{Deadline, Elsewhere};
 use gmap_resilience::{CircuitBreaker, Classify, Error, Pipeline, Policy, Refusal};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::dependency::Dependency;
+use super::dependency::{Credentials, Dependency};
 use super::error::{AttemptError, CallError};
 use super::request::{Reply, Request};
 
@@ -74,6 +76,7 @@ impl Client {
             return Err(self.failure(request, &Refusal::BulkheadFull.into(), 0));
         };
         let _elsewhere = Elsewhere::begin();
+        let request = &*self.authorize(request).await?;
         let pipeline = self.pipeline.get();
         let deadline = Deadline::current().map(|whole| Deadline {
             at: whole.at - whole.budget.mul_f64(RESERVE),
@@ -105,11 +108,34 @@ impl Client {
             return Err("it asked for a pause".to_owned());
         }
         let mut status = None;
-        let exchange = self.dependency.exchange(request, None, &mut status);
+        let request = self
+            .authorize(request)
+            .await
+            .map_err(|error| error.to_string())?;
+        let exchange = self.dependency.exchange(&request, None, &mut status);
         match tokio::time::timeout(UNGUARDED_TIMEOUT, exchange).await {
             Ok(reply) => reply.map_err(|error| error.error),
             Err(_) => Err("no answer in time".to_owned()),
         }
+    }
+
+    pub(crate) fn use_credentials(&self, credentials: Arc<dyn Credentials>) {
+        let _ = self.dependency.credentials.set(credentials);
+    }
+
+    /// Outside the policies, since a missing token says nothing about the dependency.
+    async fn authorize<'r>(&self, request: &'r Request) -> Result<Cow<'r, Request>, CallError> {
+        let credentials = self.dependency.credentials.get();
+        let Some(credentials) =
+            credentials.filter(|_| !request.headers.contains_key(AUTHORIZATION))
+        else {
+            return Ok(Cow::Borrowed(request));
+        };
+        let Some(value) = credentials.authorization().await else {
+            self.dependency.refused_for_token.increment();
+            return Err(CallError::no_token(self.dependency.name));
+        };
+        Ok(Cow::Owned(request.clone().header(AUTHORIZATION, value)))
     }
 
     pub(super) fn breaker(&self) -> Option<CircuitBreaker> {

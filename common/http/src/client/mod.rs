@@ -13,10 +13,12 @@ use std::future::ready;
 
 use axum::routing::get;
 use gmap_core::Core;
-use gmap_core::config::ConfigError;
+use gmap_core::config::{ConfigError, Live};
 use gmap_core::report::{Reports, source};
+use gmap_resilience::Pipeline;
 
 pub use connections::plain_http;
+pub(crate) use dependency::Credentials;
 use dependency::Dependency;
 pub use dependency::ReadWatermark;
 pub use error::CallError;
@@ -40,28 +42,56 @@ impl Clients {
         }
     }
 
-    /// The client of the dependency with this name, made now if there is none.
-    pub fn get(&mut self, name: &'static str) -> Result<Client, ConfigError> {
-        if let Some(client) = self
-            .clients
-            .iter()
+    /// The client of the dependency with this name, if it has been made.
+    pub fn find(&self, name: &str) -> Option<Client> {
+        let mut clients = self.clients.iter();
+        clients
             .find(|client| client.dependency.name == name)
+            .cloned()
+    }
+
+    /// Makes the client of the dependency at `gmap.<name>.url`.
+    pub fn add(&mut self, name: &'static str) -> Result<Client, ConfigError> {
+        let dependency = Dependency::new(name, None, &self.core, self.watermark)?;
+        let key = format!("gmap.{name}.instance");
+        let pipeline = self.core.config.pipeline(&key, self.core.name)?;
+        Ok(self.register(Client {
+            dependency,
+            pipeline,
+        }))
+    }
+
+    /// Makes the client of a dependency that the kit itself calls. `usual` guards it, unless
+    /// `gmap.<name>.instance` names other policies.
+    pub(crate) fn add_at(
+        &mut self,
+        name: &'static str,
+        url: &str,
+        usual: Pipeline,
+    ) -> Result<Client, ConfigError> {
+        let dependency = Dependency::new(name, Some(url.to_owned()), &self.core, self.watermark)?;
+        let key = format!("gmap.{name}.instance");
+        let pipeline = match self
+            .core
+            .config
+            .peek(|root| root.optional::<String>(&key))?
         {
-            return Ok(client.clone());
-        }
-        let client = Client {
-            dependency: Dependency::new(name, &self.core, self.watermark)?,
-            pipeline: self
-                .core
-                .config
-                .pipeline(&format!("gmap.{name}.instance"), self.core.name)?,
+            Some(instance) => self.core.config.pipeline(&key, &instance)?,
+            None => Live::new(usual),
         };
+        Ok(self.register(Client {
+            dependency,
+            pipeline,
+        }))
+    }
+
+    fn register(&mut self, client: Client) -> Client {
         let observed = client.clone();
         self.core
             .meters
             .observe(move |samples| report::observe(&observed, samples));
         self.clients.push(client.clone());
-        Ok(client)
+        client
     }
 
     /// Adds the clients to the actuator and the monitor.

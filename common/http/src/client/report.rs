@@ -41,7 +41,8 @@ fn status(client: &Client) -> Status {
         in_progress: dependency.in_progress.count(),
         refused: connections.rejected
             + dependency.refused_in_pause.get()
-            + dependency.refused_for_room.get(),
+            + dependency.refused_for_room.get()
+            + dependency.refused_for_token.get(),
         paused_for_ms: dependency.pause_left().map(|left| left.as_millis() as u64),
     }
 }

@@ -13,10 +13,13 @@ pub struct Request {
     pub(super) method: Method,
     /// The pattern, which names the call in meters and traces.
     pub(super) route: &'static str,
+    /// In place of the dependency's URL and `path`.
+    pub(super) url: Option<String>,
     pub(super) path: String,
     pub(super) query: Vec<(String, String)>,
     pub(super) headers: HeaderMap,
     pub(super) body: Option<Value>,
+    pub(super) form: Option<String>,
     pub(super) idempotency_key: Option<String>,
     pub(super) accepted_problems: &'static [&'static str],
     pub(super) accepts_not_found: bool,
@@ -38,10 +41,12 @@ impl Request {
         Self {
             method,
             route,
+            url: None,
             path: fill(route, arguments),
             query: Vec::new(),
             headers: HeaderMap::new(),
             body: None,
+            form: None,
             idempotency_key: None,
             accepted_problems: &[],
             accepts_not_found: false,
@@ -51,6 +56,22 @@ impl Request {
     /// Like [`new`](Self::new), for a `GET`.
     pub fn get(route: &'static str, arguments: &[&str]) -> Self {
         Self::new(Method::GET, route, arguments)
+    }
+
+    /// For a dependency that gives out whole URLs. `name` stands for this one in meters and logs.
+    pub(crate) fn at(method: Method, name: &'static str, url: &str) -> Self {
+        Self {
+            url: Some(url.to_owned()),
+            ..Self::new(method, name, &[])
+        }
+    }
+
+    pub(crate) fn form(self, fields: &[(&str, &str)]) -> Self {
+        let mut form = form_urlencoded::Serializer::new(String::new());
+        Self {
+            form: Some(form.extend_pairs(fields).finish()),
+            ..self
+        }
     }
 
     /// Adds a query parameter. Both name and value are encoded.

@@ -28,21 +28,29 @@ pub(super) struct ClientSettings {
 }
 
 impl ClientSettings {
-    /// `watermark` is how many requests in flight make the service shed others.
+    /// `watermark` is how many requests in flight make the service shed others. A dependency with
+    /// a `known_url` is a third party's, with no actuator to probe.
     pub(super) fn read(
         root: &Section<'_>,
         dependency: &str,
+        known_url: Option<&str>,
         watermark: Option<usize>,
     ) -> Result<Self, ConfigError> {
         let section = root.section("gmap").section(dependency);
-        let url = section.get_with("url", String::new(), base_url)?;
+        let (url, usual_probe) = match known_url {
+            Some(url) => (url.to_owned(), "off"),
+            None => (
+                section.get_with("url", String::new(), base_url)?,
+                "/actuator/health/liveness",
+            ),
+        };
         if url.is_empty() {
             return Err(section.error(
                 "url",
                 format!("must be set, such as to http://localhost:8080/{dependency}"),
             ));
         }
-        let probe = section.get_with("probe", "/actuator/health/liveness".to_owned(), probe)?;
+        let probe = section.get_with("probe", usual_probe.to_owned(), probe)?;
         let or_zero = Duration::ZERO..=*TIMEOUTS.end();
         Ok(Self {
             url,

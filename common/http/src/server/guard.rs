@@ -13,13 +13,17 @@ use gmap_core::lifecycle::Lifecycle;
 use gmap_core::{ApiError, ApiResult};
 use tokio::time::{Instant, timeout_at};
 
+use super::access::Access;
 use super::large_answers::LargeAnswers;
 use super::pacing::Pacer;
 use super::settings::ServerSettings;
 use super::shedding::Shedder;
 use super::throttle::Throttle;
+use crate::caller::Caller;
 
 pub(super) struct Guard {
+    /// `None` while authentication is off.
+    pub(super) access: Option<Access>,
     pub(super) settings: Arc<ServerSettings>,
     pub(super) lifecycle: Lifecycle,
     pub(super) shedder: Arc<Shedder>,
@@ -59,12 +63,29 @@ fn is_for_load(response: &Response) -> bool {
 }
 
 impl Guard {
-    async fn admit(&self, request: Request, next: Next) -> ApiResult<Response> {
+    async fn admit(&self, mut request: Request, next: Next) -> ApiResult<Response> {
         self.lifecycle.require_ready()?;
         let deadline = Deadline::current().filter(|deadline| deadline.at > Instant::now());
         let deadline = deadline.ok_or_else(ApiError::deadline_exceeded)?;
         let pattern = self.settings.pattern(request.extensions().get());
-        let admission = self.throttle.admit(&request, pattern)?;
+        let mut admission = self.throttle.admit(&request, pattern)?;
+        let caller = match &self.access {
+            Some(access) => {
+                let caller = access.admit(request.method(), pattern, request.headers());
+                let caller = timeout_at(deadline.at, caller).await;
+                let caller = caller.map_err(|_| ApiError::deadline_exceeded())??;
+                let tenant = caller.as_ref().and_then(Caller::tenant);
+                self.throttle.admit_verified(&mut admission, tenant)?;
+                caller
+            }
+            None => Some(Caller {
+                tenant: None,
+                is_verified: false,
+            }),
+        };
+        if let Some(caller) = caller {
+            request.extensions_mut().insert(caller);
+        }
         let slot = self.shedder.admit(admission.priority);
         let slot = slot.inspect_err(|_| self.throttle.refund(&admission))?;
 

@@ -2,9 +2,10 @@
 //!
 //! ```text
 //! every route:      id and trace -> read the body -> refuse other sites -> deadline
-//! business routes:  ready? -> throttle by address -> shed -> fault switch -> handler
+//! business routes:  ready? -> throttle by address -> check the token -> shed -> fault switch -> handler
 //! ```
 
+mod access;
 mod body;
 mod connections;
 mod cross_site;
@@ -38,6 +39,8 @@ use gmap_core::{ApiError, Core};
 use serde_json::Value;
 use utoipa::openapi::OpenApi;
 
+use crate::caller::Verify;
+use access::Access;
 pub use connections::allow_many_sockets;
 use edge::Edge;
 use guard::Guard;
@@ -59,12 +62,13 @@ pub struct Server {
     pub shedder: Arc<Shedder>,
     /// Its throttling.
     pub throttle: Throttle,
+    verifier: Option<Arc<dyn Verify>>,
     core: Core,
 }
 
 impl Server {
-    /// It does not listen yet.
-    pub fn new(core: &Core) -> Result<Self, ConfigError> {
+    /// It does not listen yet. With a `verifier`, the business routes need a token.
+    pub fn new(core: &Core, verifier: Option<Arc<dyn Verify>>) -> Result<Self, ConfigError> {
         let settings = core.config.fixed(ServerSettings::read)?;
         let shedder = Shedder::new(core, settings.deadline)?;
         Ok(Self {
@@ -72,8 +76,14 @@ impl Server {
             calls: Calls::new(&core.meters, "http.server.requests", None),
             throttle: Throttle::new(&core.config, &core.meters, &shedder)?,
             shedder,
+            verifier,
             core: core.clone(),
         })
+    }
+
+    /// Whether the business routes need a token.
+    pub fn authenticates(&self) -> bool {
+        self.verifier.is_some()
     }
 
     /// Adds its tables to the monitor.
@@ -85,12 +95,15 @@ impl Server {
 
     /// The service's OpenAPI document, with all that the server adds to each route.
     pub fn document(&self, api: &OpenApi) -> serde_json::Result<Value> {
-        openapi::complete(api, self.core.name, &self.settings)
+        openapi::complete(api, self.core.name, &self.settings, self.authenticates())
     }
 
     /// Puts the business routes behind the guards that the actuator and the monitor do without.
-    pub fn guard(&self, routes: Router) -> Router {
+    /// `document` says who may call them.
+    pub fn guard(&self, routes: Router, document: &Value) -> Router {
+        let verifier = self.verifier.clone();
         let guard = Guard {
+            access: verifier.map(|verifier| Access::new(verifier, document)),
             settings: Arc::clone(&self.settings),
             lifecycle: self.core.lifecycle().clone(),
             shedder: Arc::clone(&self.shedder),

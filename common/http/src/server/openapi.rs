@@ -9,6 +9,7 @@ use utoipa::PartialSchema;
 use utoipa::openapi::OpenApi;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
+use super::access::OPERATOR;
 use super::settings::ServerSettings;
 
 const ANY_ROUTE: [(&str, &str); 5] = [
@@ -24,6 +25,7 @@ pub(super) fn complete(
     api: &OpenApi,
     name: &str,
     settings: &ServerSettings,
+    authenticates: bool,
 ) -> serde_json::Result<Value> {
     let prefix = &settings.context_path;
     let description = format!("Watch it work at [{prefix}/admin/monitor]({prefix}/admin/monitor).");
@@ -35,11 +37,48 @@ pub(super) fn complete(
     });
     api["servers"] = json!([{ "url": if prefix.is_empty() { "/" } else { prefix } }]);
     api["components"]["schemas"]["Problem"] = serde_json::to_value(Problem::schema())?;
+    if authenticates {
+        api["components"]["securitySchemes"]["bearer"] = json!({
+            "type": "http",
+            "scheme": "bearer",
+            "bearerFormat": "JWT",
+            "description": "An access token from your OpenID Connect provider",
+        });
+    }
     for (method, operation) in members(&mut api["paths"]).flat_map(|(_, path)| members(path)) {
+        if authenticates {
+            add_security(operation);
+        } else if let Some(fields) = operation.as_object_mut() {
+            fields.retain(|name, value| name != "security" || !names_our_scheme(value));
+        }
         add_timeout_header(operation);
         add_problems(method, operation, settings);
     }
     Ok(api)
+}
+
+fn names_our_scheme(security: &Value) -> bool {
+    let mut requirements = security.as_array().into_iter().flatten();
+    requirements.any(|requirement| requirement.get("bearer").is_some())
+}
+
+fn add_security(operation: &mut Value) {
+    let mut security = operation["security"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
+    let operator = json!({ "bearer": [OPERATOR] });
+    if !security.contains(&operator) {
+        security.push(operator);
+    }
+    operation["security"] = security.into();
+    let responses = &mut operation["responses"];
+    responses["401"] = json!({ "description": "No token, or a bad one" });
+    let forbidden = match responses["403"]["description"].as_str() {
+        Some(own) => format!("{own}, or the token does not allow this"),
+        None => "The token does not allow this".to_owned(),
+    };
+    responses["403"] = json!({ "description": forbidden });
 }
 
 fn add_timeout_header(operation: &mut Value) {

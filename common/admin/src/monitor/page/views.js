@@ -21,7 +21,7 @@ import { badge, byId, html, show, sign } from "./dom.js";
  * @property {{at: number, counts: Record<string, number>, p50: number, p99: number}[]} seconds
  * @property {Line[]} marks
  * @property {Line[]} feed
- * @property {{trickling: boolean} | null} demo
+ * @property {{trickling: boolean, whyOff: string | null} | null} demo
  * @property {{enabled: boolean, targets: string[], faults: {target: string, description: string, expiresIn: number}[]}} faults
  * @property {Table[]} calls
  * @property {Table[]} tables
@@ -75,7 +75,9 @@ function event({ at, tone, text, times }) {
 
 /** @param {Data} data */
 function controls({ demo, faults }) {
-  byId("demo").hidden = !demo;
+  byId("demo").hidden = !demo || Boolean(demo.whyOff);
+  byId("demo-off").hidden = !demo?.whyOff;
+  byId("demo-off").textContent = demo?.whyOff ?? "";
   byId("trickle").setAttribute("aria-pressed", String(Boolean(demo?.trickling)));
   byId("trickle").textContent = demo?.trickling ? "Stop the trickle" : "Start a trickle";
   byId("fault").hidden = !faults.enabled;

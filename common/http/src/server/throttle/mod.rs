@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::shedding::{Priority, Share, Shedder};
+use crate::input::Key;
 use address::client_address;
 use settings::{Limits, ThrottleSettings};
 use windows::{Verdict, Windows};
@@ -75,16 +76,29 @@ impl Throttle {
     }
 
     /// Counts one request for a tenant. A handler calls this as soon as it knows the tenant.
+    /// With authentication on it does nothing, since the token's tenant has been counted.
     pub fn check_tenant(&self, tenant_id: &str) -> ApiResult<()> {
         CURRENT
-            .try_with(|admission| self.admit_tenant(admission, tenant_id))
+            .try_with(|admission| {
+                if admission.is_exempt {
+                    return Ok(());
+                }
+                self.admit_tenant(admission, tenant_id)
+            })
             .unwrap_or_else(|_| self.count_for(tenant_id))
     }
 
+    /// Counts a request for its token's tenant, on any route, and for none that it merely names.
+    pub(super) fn admit_verified(
+        &self,
+        admission: &mut Admission,
+        tenant: Option<&Key>,
+    ) -> ApiResult<()> {
+        admission.is_exempt = true;
+        tenant.map_or(Ok(()), |tenant| self.admit_tenant(admission, tenant))
+    }
+
     fn admit_tenant(&self, admission: &Admission, tenant_id: &str) -> ApiResult<()> {
-        if admission.is_exempt {
-            return Ok(());
-        }
         let admit = || {
             let share = self.shedder.admit_tenant(tenant_id, admission.priority)?;
             self.count_for(tenant_id)?;
@@ -145,6 +159,7 @@ impl Throttle {
 
 /// A request that may go on.
 pub(super) struct Admission {
+    /// From being counted for a tenant that its handler names.
     is_exempt: bool,
     address: Option<IpAddr>,
     pub(super) priority: Priority,
