@@ -125,7 +125,7 @@ services:
     image: ${PROXY_IMAGE:-nginx:1-alpine}
     profiles: [scale]
     restart: on-failure
-    volumes: ["./proxy/nginx.conf:/etc/nginx/nginx.conf:ro,z"]
+    volumes: ["./deploy/proxy/nginx.conf:/etc/nginx/nginx.conf:ro,z"]
     ports: ["127.0.0.1:${PROXY_PORT:-8091}:8091"]
 
   # docker compose run --rm gmap config|drill …

@@ -104,6 +104,7 @@ fn is_taken_from_users_file(key: &[&str]) -> bool {
     matches!(
         key,
         ["gmap" | "logging" | "feign", ..]
+            | ["management", "metrics", "distribution", "slo", ..]
             | ["spring", "profiles" | "application" | "cloud" | "http", ..]
     ) || key.iter().any(|step| step.starts_with("resilience"))
 }

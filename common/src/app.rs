@@ -1,5 +1,7 @@
 //! The parts that a service builds itself from.
 
+use std::net::SocketAddr;
+
 use anyhow::Context;
 use axum::Router;
 use gmap_admin::Admin;
@@ -45,6 +47,11 @@ pub(crate) struct Parts {
     clients: Clients,
     #[cfg(feature = "postgres")]
     pub(crate) storage: Option<Storage>,
+}
+
+pub(crate) struct Routers {
+    main: Router,
+    management: Option<(SocketAddr, Router)>,
 }
 
 impl<D> App<D> {
@@ -105,7 +112,7 @@ impl Parts {
     }
 
     /// The service's own routes, behind the guards and beside the admin routes and Swagger.
-    pub(crate) fn assemble(&self, routes: OpenApiRouter, admin: Admin) -> anyhow::Result<Router> {
+    pub(crate) fn assemble(&self, routes: OpenApiRouter, admin: Admin) -> anyhow::Result<Routers> {
         let Self { core, server, .. } = self;
         let mut reports = Reports::default();
         self.clients.report(&mut reports);
@@ -123,12 +130,21 @@ impl Parts {
             routes
         };
         let business = server.guard(routes, &api);
-        let routes = gmap_admin::add_to(business, &api, server, core, reports, admin)?;
-        Ok(server.finish(routes, &api))
+        let (admin, business) = gmap_admin::add_to(business, &api, server, core, reports, admin)?;
+        Ok(match server.settings.management_address {
+            Some(address) => Routers {
+                main: server.finish(business, &api),
+                management: Some((address, server.finish_management(admin))),
+            },
+            None => Routers {
+                main: server.finish(admin.merge(business), &api),
+                management: None,
+            },
+        })
     }
 
     /// Starts listening, and returns without waiting for Postgres.
-    pub(crate) fn serve(self, router: Router) -> anyhow::Result<Running> {
+    pub(crate) fn serve(self, routers: Routers) -> anyhow::Result<Running> {
         for warning in self.core.config.seal()? {
             tracing::warn!(target: "config", "{warning}");
         }
@@ -144,7 +160,16 @@ impl Parts {
             );
         }
         let settings = &self.server.settings;
-        let address = self.server.listen(router);
+        let mut management_address = None;
+        if let Some((address, router)) = routers.management {
+            let bound = self.server.listen(address, router);
+            let bound = bound.with_context(|| {
+                format!("cannot listen on {address}; set management.server.port")
+            })?;
+            tracing::info!("the actuator listens on http://{bound}/actuator");
+            management_address = Some(bound);
+        }
+        let address = self.server.listen(settings.address, routers.main);
         let address = address
             .with_context(|| format!("cannot listen on {}; set server.port", settings.address))?;
         tracing::info!(
@@ -155,6 +180,8 @@ impl Parts {
 
         let running = Running {
             address,
+            management_address,
+            shutdown_delay: settings.shutdown_delay,
             context_path: settings.context_path.clone(),
             core: self.core,
             #[cfg(feature = "postgres")]

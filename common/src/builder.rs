@@ -87,8 +87,8 @@ impl<D> ServiceBuilder<D> {
         logging::init(logging::configure(&config)?, self.name)?;
         let mut app = self.app(config)?;
         let routes = build(&mut app).await?;
-        let router = app.parts.assemble(routes, app.admin)?;
-        app.parts.serve(router)
+        let routers = app.parts.assemble(routes, app.admin)?;
+        app.parts.serve(routers)
     }
 
     pub(crate) fn app(self, config: Config) -> Result<App<D>, ConfigError> {

@@ -41,17 +41,15 @@ pub(crate) fn read(name: &'static str, built_in_config: &str) -> Result<Loader, 
 /// For container images, which have no curl.
 #[tokio::main(flavor = "current_thread")]
 async fn check_health(loader: Loader) -> anyhow::Result<()> {
-    let ServerSettings {
-        mut address,
-        context_path,
-        ..
-    } = Config::load(loader)?.fixed(ServerSettings::read)?;
+    let settings = Config::load(loader)?.fixed(ServerSettings::read)?;
+    let mut address = settings.management_address.unwrap_or(settings.address);
+    let prefix = settings.management_path();
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let http = plain_http().timeout(Duration::from_secs(2)).build()?;
     http.get(format!(
-        "http://{address}{context_path}/actuator/health/readiness"
+        "http://{address}{prefix}/actuator/health/readiness"
     ))
     .send()
     .await?

@@ -20,6 +20,9 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(8);
 pub struct Running {
     /// Where it listens.
     pub address: SocketAddr,
+    /// Where its actuator listens, if `management.server.port` is set.
+    pub management_address: Option<SocketAddr>,
+    pub(crate) shutdown_delay: Duration,
     /// The prefix of every route.
     pub context_path: String,
     pub(crate) core: Core,
@@ -45,6 +48,9 @@ impl Running {
     pub async fn shut_down(self) -> anyhow::Result<()> {
         tracing::info!("shutting down");
         let lifecycle = self.core.lifecycle();
+        // A load balancer goes on sending requests until it has noticed.
+        lifecycle.drain();
+        tokio::time::sleep(self.shutdown_delay).await;
         lifecycle.stop();
         for retry in self.core.config.policies().retries() {
             retry.stop_retrying();

@@ -67,7 +67,7 @@ impl Service {
         let mut app = self.builder().app(config.clone())?;
         app.parts.core.lifecycle().stop();
         let routes = (self.build)(&mut app)?;
-        let _router = app.parts.assemble(routes, app.admin)?;
+        app.parts.assemble(routes, app.admin)?;
         let warnings = config.seal()?;
         let in_effect = config.in_effect().into_iter();
         Ok(Inspection {

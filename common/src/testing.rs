@@ -40,8 +40,12 @@ impl TestService {
     /// Like [`start`](Self::start), on a database that the test has prepared or shares.
     pub async fn start_on(service: Service, yaml: &str, database: TestDatabase) -> Self {
         let service = Self::launch(service, yaml, database).await.unwrap();
+        let management = service.running.management_address;
+        let actuator = management.map_or(service.api.clone(), |own| {
+            Api::new(&format!("http://{own}"))
+        });
         until("the service is ready", async || {
-            service.get("/actuator/health/readiness").await.status == 200
+            actuator.get("/actuator/health/readiness").await.status == 200
         })
         .await;
         service

@@ -58,7 +58,10 @@ pub(super) async fn create(
         return Ok(answer(bids, bid, may_defer));
     }
     let bid = match store_new(app, new, key.as_ref(), may_defer).await {
-        Ok(bid) => bid,
+        Ok(bid) => {
+            app.created.count(bid.tenant_check);
+            bid
+        }
         Err(NotStored::Refused(refusal)) => earlier_bid().await?.ok_or(refusal)?,
 
         Err(NotStored::Database(error)) => return Err(error.into()),

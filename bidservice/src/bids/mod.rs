@@ -2,6 +2,7 @@
 
 mod create;
 mod idempotency;
+mod meters;
 mod model;
 mod pending;
 mod routes;
@@ -25,6 +26,7 @@ use crate::tenant_lookup::TenantLookup;
 /// Registers the jobs of bids, and gives their routes.
 pub(crate) fn build(app: &mut App, tenants: TenantLookup) -> Result<OpenApiRouter, ConfigError> {
     let state = Parts::new(app, tenants)?;
+    meters::watch_backlog(app);
     let jobs = app.jobs();
     jobs.register(state.clone(), pending::check_pending_bids);
     jobs.register(state.clone(), idempotency::purge_keys);

@@ -8,6 +8,7 @@ use gmap_common::config::{ConfigError, Live, Section};
 use gmap_common::database::{Batcher, Database};
 use gmap_common::server::Throttle;
 
+use super::meters::Created;
 use super::model::{Bid, Draft};
 use super::store::{self, UsedKey};
 use crate::tenant_lookup::TenantLookup;
@@ -20,6 +21,7 @@ pub(super) struct Parts {
     pub(super) throttle: Throttle,
     pub(super) tenants: TenantLookup,
     pub(super) settings: Live<BidSettings>,
+    pub(super) created: Created,
     pub(super) inserts: Arc<Batcher<Draft, Option<Bid>>>,
     /// Takes a tenant and a key.
     pub(super) keys: Arc<Batcher<(String, String), Option<UsedKey>>>,
@@ -32,6 +34,7 @@ impl Parts {
             throttle: app.throttle.clone(),
             tenants,
             settings: app.config.live(BidSettings::read)?,
+            created: Created::new(app),
             inserts: Batcher::new(app.database.writes_without_tenant(), |db, drafts| {
                 Box::pin(store::insert(db, drafts))
             }),

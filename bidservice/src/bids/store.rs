@@ -249,6 +249,19 @@ pub(super) async fn settle(
     Ok(update.bind(check).execute(db).await?.rows_affected())
 }
 
+/// How many bids are pending, and the age of the oldest in seconds.
+pub(super) async fn backlog(db: &mut PgConnection) -> Result<(i64, Option<f64>)> {
+    // As a range, so that the planner cannot walk the primary key.
+    sqlx::query_as(
+        "SELECT (SELECT sum(bids)::bigint FROM pending_totals), (
+             SELECT extract(epoch FROM now() - time_created)::float8 FROM bids
+             WHERE tenant_check BETWEEN 'pending' AND 'pending' ORDER BY tenant_check, id LIMIT 1
+         )",
+    )
+    .fetch_one(db)
+    .await
+}
+
 /// The five tenants with the most pending bids.
 pub(crate) async fn largest_backlogs(db: &mut PgConnection) -> Result<Vec<(String, i64)>> {
     sqlx::query_as("SELECT tenant_id, bids FROM pending_by_tenant ORDER BY 2 DESC, 1 LIMIT 5")

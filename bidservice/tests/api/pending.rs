@@ -132,3 +132,33 @@ async fn a_rejected_bid_cannot_be_changed() {
         .assert_problem(409, "bid-rejected");
     assert_eq!(app.get("/bid/1").await.assert(200)["bidstatus"], "new");
 }
+
+#[tokio::test]
+async fn the_meters_count_new_bids_and_show_the_oldest_pending_one() {
+    let app = TestApp::start("").await;
+    for _ in 0..2 {
+        app.post_bid("acme")
+            .header("idempotency-key", "k")
+            .await
+            .assert(201);
+    }
+    app.userservice_is_down();
+    app.post_bid("acme").await.assert(201);
+    app.defer_bid("new").await.assert(202);
+    for check in ["live", "stale", "pending"] {
+        assert_eq!(
+            app.meter(&format!("gmap.bids.stored?tag=check:{check}"))
+                .await,
+            1.0
+        );
+    }
+    let aged =
+        "WITH aged AS (UPDATE bids SET time_created = now() - id * interval '1h' RETURNING 1)
+        SELECT count(*) FROM aged";
+    let age = 3600.0 * app.database.number(aged).await as f64;
+    gmap_common::testing::until("it has looked again", async || {
+        app.meter("gmap.bids.pending.oldest.age.seconds").await >= age
+    })
+    .await;
+    assert_eq!(app.meter("gmap.bids.pending").await, 1.0);
+}

@@ -140,6 +140,8 @@ fn forced_settings(setup: &Setup, drill: Drill, token: &str) -> String {
     format!(
         r#"
 gmap.role: all
+management.server.port: ""
+gmap.server.shutdownDelay: 0
 gmap.admin.token: {token}
 gmap.server.deadline: {deadline}
 gmap.faults.enabled: true

@@ -180,7 +180,8 @@ fn spawn(launch: &Launch) -> Result<Running> {
         .envs(launch.variables.iter().cloned());
     command
         .env("SERVER_ADDRESS", "127.0.0.1")
-        .env("SERVER_PORT", launch.port.to_string());
+        .env("SERVER_PORT", launch.port.to_string())
+        .env("MANAGEMENT_SERVER_PORT", launch.port.to_string());
     // In a group of its own, so that Ctrl-C reaches only `gmap`, which stops the parts in order.
     command
         .process_group(0)

@@ -86,7 +86,7 @@ impl Health {
             }
         }
         let lifecycle = self.core.lifecycle();
-        let is_serving = lifecycle.is_ready() && !lifecycle.is_stopping();
+        let is_serving = lifecycle.is_ready() && !lifecycle.is_draining();
         let status = if is_serving { "UP" } else { "OUT_OF_SERVICE" };
         components.insert("readinessState".to_owned(), json!({ "status": status }));
         components

@@ -33,7 +33,7 @@ use faults::FaultSwitches;
 pub use monitor::{Chart, Demo, Series};
 use monitor::{Feed, Monitor, Sender, Timeline};
 
-/// The admin routes beside the `business` ones, which the monitor from now on watches.
+/// Gives the admin routes, and the `business` ones, which the monitor from now on watches.
 /// `api` is the service's OpenAPI document.
 pub fn add_to(
     business: Router,
@@ -42,7 +42,7 @@ pub fn add_to(
     core: &Core,
     mut reports: Reports,
     added: Admin,
-) -> Result<Router, ConfigError> {
+) -> Result<(Router, Router), ConfigError> {
     let feed = Feed::new(core, added.background_breakers);
     let faults = FaultSwitches::new(core, &feed)?;
     let caches = Arc::new(added.caches);
@@ -64,7 +64,7 @@ pub fn add_to(
         &mut protected,
         &open,
         core,
-        &server.settings.context_path,
+        server.settings.management_path(),
         api,
     );
 
@@ -98,8 +98,8 @@ pub fn add_to(
         .router
         .merge(monitor.routes())
         .route_layer(from_fn_with_state(token, access::require));
-    Ok(protected
-        .merge(open.router)
-        .merge(monitor::page_routes())
-        .merge(business))
+    Ok((
+        protected.merge(open.router).merge(monitor::page_routes()),
+        business,
+    ))
 }

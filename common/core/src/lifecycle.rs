@@ -1,5 +1,7 @@
 //! Whether a service is starting, ready or stopping.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use crate::{ApiError, ApiResult};
 pub struct Lifecycle {
     // Each token stands for something that happens once, and is cancelled when it has.
     ready: CancellationToken,
+    draining: Arc<AtomicBool>,
     stopping: CancellationToken,
     failed: CancellationToken,
     failure: Arc<OnceLock<String>>,
@@ -48,8 +51,19 @@ impl Lifecycle {
         ))
     }
 
+    /// Asks for no more traffic, but still serves what comes.
+    pub fn drain(&self) {
+        self.draining.store(true, Relaxed);
+    }
+
+    /// It stays true while the service is stopping.
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(Relaxed)
+    }
+
     /// Tells all work to stop.
     pub fn stop(&self) {
+        self.drain();
         self.stopping.cancel();
         self.tracker.close();
     }

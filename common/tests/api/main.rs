@@ -6,6 +6,7 @@ mod admin;
 mod auth;
 mod client;
 mod database;
+mod deployment;
 mod jobs;
 mod kit;
 mod overload;

@@ -137,6 +137,7 @@ async fn show_data(monitor: State<Arc<Monitor>>) -> Json<Value> {
         "seconds": monitor.timeline.seconds(),
         "marks": monitor.feed.marks(),
         "feed": monitor.feed.lines(),
+        "hasSwagger": monitor.server.settings.management_address.is_none(),
         "demo": monitor.sender.describe(),
         "faults": monitor.faults.describe(),
         "calls": [

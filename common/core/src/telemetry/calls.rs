@@ -9,17 +9,17 @@ use hdrhistogram::Histogram;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Meters, Reading, Samples, Timer};
+use super::{Meters, Reading, Samples, Timer, buckets};
+use crate::config::{Config, ConfigError};
 
-const BUCKETS: [f64; 12] = [
-    0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0,
-];
 const METHODS: [&str; 7] = ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS"];
 
 /// Inbound calls, or the outbound calls to one dependency. Routes are patterns, so they are few.
 #[derive(Clone)]
 pub struct Calls {
     started: Instant,
+    /// The upper bounds of the histogram, in seconds.
+    bounds: Arc<[f64]>,
     by_method: Arc<Mutex<BTreeMap<&'static str, BTreeMap<String, RouteCalls>>>>,
 }
 
@@ -60,14 +60,20 @@ impl Drop for Timing<'_> {
 
 impl Calls {
     /// They are reported as the timer `meter`, with `dependency` as the tag `client_name`.
-    pub fn new(meters: &Meters, meter: &'static str, dependency: Option<&'static str>) -> Self {
+    pub fn new(
+        config: &Config,
+        meters: &Meters,
+        meter: &'static str,
+        dependency: Option<&'static str>,
+    ) -> Result<Self, ConfigError> {
         let calls = Self {
+            bounds: config.fixed(move |root| buckets::read(root, meter))?.into(),
             started: Instant::now(),
             by_method: Arc::default(),
         };
         let observed = calls.clone();
         meters.observe(move |samples| observed.observe(meter, dependency, samples));
-        calls
+        Ok(calls)
     }
 
     /// Starts timing one call.
@@ -139,7 +145,7 @@ impl Calls {
             .by_status
             .entry(status)
             .or_default()
-            .add(took, second / 60);
+            .add(took, second / 60, &self.bounds);
         if calls.since_reset.is_none() {
             calls.since_reset = SinceReset::new();
         }
@@ -163,7 +169,7 @@ impl Calls {
                         meter,
                         "HTTP calls",
                         &tags,
-                        Reading::Timer(totals.timer(minute)),
+                        Reading::Timer(totals.timer(minute, &self.bounds)),
                     );
                 }
             }
@@ -221,22 +227,20 @@ impl LastSixty {
 struct Totals {
     count: u64,
     total: Duration,
-    buckets: [u64; BUCKETS.len()],
+    buckets: Vec<u64>,
     minute: u64,
     longest_this_minute: Duration,
     longest_last_minute: Duration,
 }
 
 impl Totals {
-    fn add(&mut self, took: Duration, minute: u64) {
+    fn add(&mut self, took: Duration, minute: u64, bounds: &[f64]) {
         self.count += 1;
         self.total += took;
         self.move_on_to(minute);
         self.longest_this_minute = self.longest_this_minute.max(took);
-        if let Some(bucket) = BUCKETS
-            .iter()
-            .position(|bound| took.as_secs_f64() <= *bound)
-        {
+        self.buckets.resize(bounds.len(), 0);
+        if let Some(bucket) = bounds.iter().position(|bound| took.as_secs_f64() <= *bound) {
             self.buckets[bucket] += 1;
         }
     }
@@ -250,13 +254,13 @@ impl Totals {
         }
     }
 
-    fn timer(&mut self, minute: u64) -> Timer {
+    fn timer(&mut self, minute: u64, bounds: &[f64]) -> Timer {
         self.move_on_to(minute);
         let mut buckets = Vec::new();
         let mut at_or_below = 0;
-        for (bound, count) in BUCKETS.into_iter().zip(self.buckets) {
+        for (bound, count) in bounds.iter().zip(&self.buckets) {
             at_or_below += count;
-            buckets.push((bound, at_or_below));
+            buckets.push((*bound, at_or_below));
         }
         Timer {
             count: self.count,

@@ -1,5 +1,6 @@
 //! Logs, meters and traces.
 
+mod buckets;
 mod calls;
 pub mod logging;
 mod meters;

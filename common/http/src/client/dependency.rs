@@ -86,7 +86,12 @@ impl Dependency {
             pool: Live::new(pool),
             connections: connections.map_err(|error| invalid(name, &error))?,
             in_progress: InFlight::default(),
-            calls: Calls::new(&core.meters, "http.client.requests", Some(name)),
+            calls: Calls::new(
+                &core.config,
+                &core.meters,
+                "http.client.requests",
+                Some(name),
+            )?,
             opened,
             refused_in_pause: refused("paused"),
             refused_for_room: refused("in_progress"),

@@ -24,6 +24,7 @@ use super::read_budget::{Account, Charged, ReadBudget};
 use super::settings::ServerSettings;
 use gmap_core::Core;
 use gmap_core::error::{PROBLEM_JSON, PROBLEM_TYPE_PREFIX};
+use gmap_core::lifecycle::Lifecycle;
 
 /// How long a client that was refused may go on sending.
 const LINGER: Duration = Duration::from_secs(2);
@@ -77,6 +78,7 @@ pub(super) async fn serve(
             account: budget.open_account(),
             patience: settings.slow_client_timeout,
             stopping: lifecycle.stopping(),
+            lifecycle: lifecycle.clone(),
         };
         lifecycle.track(async move {
             connection.serve(stream).await;
@@ -91,6 +93,7 @@ struct Connection {
     account: Arc<Account>,
     patience: Duration,
     stopping: CancellationToken,
+    lifecycle: Lifecycle,
 }
 
 impl Connection {
@@ -133,8 +136,9 @@ impl Connection {
             request.extensions_mut().insert(ConnectInfo(self.peer));
             let Ok(mut response) = self.router.clone().oneshot(request).await;
             self.account.settle();
-            if has_large_head {
-                // hyper would keep the buffer that the head took, outside the budget.
+            // hyper would keep the buffer that a large head took, outside the budget. And a client
+            // that is told to reconnect now cannot meet the connection as it closes later.
+            if has_large_head || self.lifecycle.is_draining() {
                 response
                     .headers_mut()
                     .insert(header::CONNECTION, HeaderValue::from_static("close"));

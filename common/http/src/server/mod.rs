@@ -73,7 +73,7 @@ impl Server {
         let shedder = Shedder::new(core, settings.deadline)?;
         Ok(Self {
             settings: Arc::new(settings),
-            calls: Calls::new(&core.meters, "http.server.requests", None),
+            calls: Calls::new(&core.config, &core.meters, "http.server.requests", None)?,
             throttle: Throttle::new(&core.config, &core.meters, &shedder)?,
             shedder,
             verifier,
@@ -157,9 +157,16 @@ impl Server {
         router.layer(cross_site::cors(&self.settings))
     }
 
+    /// The actuator and the monitor, for a port of their own.
+    pub fn finish_management(&self, routes: Router) -> Router {
+        let detail = "this port has only /actuator and /admin/monitor";
+        let routes = routes.fallback(move || ready(ApiError::not_found("no-such-route", detail)));
+        self.edge(routes.method_not_allowed_fallback(wrong_method))
+    }
+
     /// Serves `router` until shutdown, and says where.
-    pub fn listen(&self, router: Router) -> io::Result<SocketAddr> {
-        let listener = connections::listen(self.settings.address)?;
+    pub fn listen(&self, address: SocketAddr, router: Router) -> io::Result<SocketAddr> {
+        let listener = connections::listen(address)?;
         let address = listener.local_addr()?;
         let serving = connections::serve(
             listener,

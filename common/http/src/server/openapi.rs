@@ -28,7 +28,10 @@ pub(super) fn complete(
     authenticates: bool,
 ) -> serde_json::Result<Value> {
     let prefix = &settings.context_path;
-    let description = format!("Watch it work at [{prefix}/admin/monitor]({prefix}/admin/monitor).");
+    let description = match settings.management_address {
+        Some(_) => "Watch it work at /admin/monitor on its management port.".to_owned(),
+        None => format!("Watch it work at [{prefix}/admin/monitor]({prefix}/admin/monitor)."),
+    };
     let mut api = serde_json::to_value(api)?;
     api["info"] = json!({
         "title": name,

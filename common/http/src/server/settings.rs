@@ -12,6 +12,10 @@ use reqwest::Url;
 pub struct ServerSettings {
     /// Where it listens.
     pub address: SocketAddr,
+    /// Where the actuator and the monitor are, if not beside the business routes.
+    pub management_address: Option<SocketAddr>,
+    /// From failing readiness to closing the listeners.
+    pub shutdown_delay: Duration,
     /// Empty, or with a slash before it and none after.
     pub context_path: String,
     /// Of every request.
@@ -28,8 +32,19 @@ impl ServerSettings {
     pub fn read(root: &Section<'_>) -> Result<Self, ConfigError> {
         let host = root.get("server.address", IpAddr::from(Ipv4Addr::LOCALHOST))?;
         let ours = root.section("gmap.server");
+        let port = root.get("server.port", 8080)?;
+        let management_host = root.optional("management.server.address")?.unwrap_or(host);
+        let management_port = root.optional("management.server.port")?;
         Ok(Self {
-            address: SocketAddr::new(host, root.get("server.port", 8080)?),
+            address: SocketAddr::new(host, port),
+            management_address: management_port
+                .filter(|own| *own != port || port == 0)
+                .map(|own| SocketAddr::new(management_host, own)),
+            shutdown_delay: ours.within(
+                "shutdownDelay",
+                Duration::ZERO,
+                Duration::ZERO..=Duration::from_secs(600),
+            )?,
             context_path: root.get_with(
                 "server.servlet.context-path",
                 String::new(),
@@ -46,6 +61,14 @@ impl ServerSettings {
             allowed_hosts: ours.list("allowedHosts", Vec::new())?,
             cors_origins: cors_origins(&ours)?,
         })
+    }
+
+    /// The prefix of the actuator and the monitor. As in Spring, on their own port they have none.
+    pub fn management_path(&self) -> &str {
+        match self.management_address {
+            Some(_) => "",
+            None => &self.context_path,
+        }
     }
 
     /// The pattern that a request matched, without the context path, such as `/bid/{id}`.

@@ -21,6 +21,7 @@ import { badge, byId, html, show, sign } from "./dom.js";
  * @property {{at: number, counts: Record<string, number>, p50: number, p99: number}[]} seconds
  * @property {Line[]} marks
  * @property {Line[]} feed
+ * @property {boolean} hasSwagger
  * @property {{trickling: boolean, whyOff: string | null} | null} demo
  * @property {{enabled: boolean, targets: string[], faults: {target: string, description: string, expiresIn: number}[]}} faults
  * @property {Table[]} calls
@@ -74,7 +75,8 @@ function event({ at, tone, text, times }) {
 }
 
 /** @param {Data} data */
-function controls({ demo, faults }) {
+function controls({ demo, faults, hasSwagger }) {
+  byId("swagger").hidden = !hasSwagger;
   byId("demo").hidden = !demo || Boolean(demo.whyOff);
   byId("demo-off").hidden = !demo?.whyOff;
   byId("demo-off").textContent = demo?.whyOff ?? "";
