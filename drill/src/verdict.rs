@@ -65,18 +65,20 @@ pub fn slo(record: &Record, slo: Slo, phase: usize) -> Promise {
 
 pub fn sender_keeps_up(record: &Record) -> Promise {
     let (late, all) = (record.late, record.samples.len());
+    let has_kept_up = late as f64 <= all as f64 * MAY_BE_LATE;
+    let verdict = if has_kept_up {
+        "only"
+    } else {
+        "it fell behind:"
+    };
     let seen = match late {
         0 => "none was late".to_owned(),
         _ => format!(
-            "it fell behind: {late} of {all} requests were over {}ms late or not sent",
+            "{verdict} {late} of {all} requests were over {}ms late or not sent",
             LATE * 1000.0
         ),
     };
-    Promise::new(
-        "the sender keeps up",
-        late as f64 <= all as f64 * MAY_BE_LATE,
-        seen,
-    )
+    Promise::new("the sender keeps up", has_kept_up, seen)
 }
 
 /// What makes a run worth judging at all.

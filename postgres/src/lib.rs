@@ -140,6 +140,26 @@ impl Postgres {
             .map_or(Ok(()), |process| process.end_with(Signal::SIGKILL))
     }
 
+    /// Connections stay open, but nothing answers until [`thaw`](Self::thaw).
+    pub fn freeze(&mut self) -> Result<()> {
+        let children =
+            self.psql("SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")?;
+        let process = self.process.as_mut().context("Postgres is not running")?;
+        process.freeze(children.lines().filter_map(process::process_id))
+    }
+
+    pub fn thaw(&mut self) {
+        self.process.iter_mut().for_each(Process::thaw);
+    }
+
+    /// Has every connection refuse writes, as a primary does that was demoted; or ends that.
+    pub fn set_read_only(&self, is_read_only: bool) -> Result<()> {
+        let script = format!(
+            "ALTER SYSTEM SET default_transaction_read_only = {is_read_only}; SELECT pg_reload_conf();"
+        );
+        self.psql(&script).map(drop)
+    }
+
     /// Runs a psql script as the superuser, and gives its output.
     pub fn psql(&self, script: &str) -> Result<String> {
         let mut file = tempfile::NamedTempFile::new()?;

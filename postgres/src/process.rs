@@ -34,6 +34,7 @@ kill "$watcher" 2>/dev/null"#;
 pub(crate) struct Process {
     shell: Child,
     pid_file: PathBuf,
+    frozen: Vec<Pid>,
 }
 
 impl Process {
@@ -44,7 +45,11 @@ impl Process {
             .process_group(0)
             .spawn()
             .context("cannot start Postgres")?;
-        Ok(Self { shell, pid_file })
+        Ok(Self {
+            shell,
+            pid_file,
+            frozen: Vec::new(),
+        })
     }
 
     pub(crate) fn is_alive(&mut self) -> bool {
@@ -55,16 +60,40 @@ impl Process {
         if !self.is_alive() {
             return Ok(());
         }
+        Ok(kill(self.postmaster()?, signal)?)
+    }
+
+    /// Halts the server and these children of it, until [`thaw`](Self::thaw) or the end.
+    pub(crate) fn freeze(&mut self, children: impl Iterator<Item = Pid>) -> Result<()> {
+        self.frozen = [self.postmaster()?].into_iter().chain(children).collect();
+        for process in &self.frozen {
+            // It may have ended since it was listed.
+            let _ = kill(*process, Signal::SIGSTOP);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn thaw(&mut self) {
+        for process in self.frozen.drain(..).rev() {
+            let _ = kill(process, Signal::SIGCONT);
+        }
+    }
+
+    fn postmaster(&self) -> Result<Pid> {
         let text = std::fs::read_to_string(&self.pid_file)?;
         let first_line = text.lines().next().unwrap_or_default();
-        let pid = first_line.parse().ok().filter(|pid| *pid > 1);
-        let pid = pid.context("postmaster.pid holds no process id")?;
-        Ok(kill(Pid::from_raw(pid), signal)?)
+        process_id(first_line).context("postmaster.pid holds no process id")
     }
+}
+
+/// Never one that stands for a group of processes.
+pub(crate) fn process_id(text: &str) -> Option<Pid> {
+    text.parse().ok().filter(|id| *id > 1).map(Pid::from_raw)
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
+        self.thaw();
         // Waiting closes standard input first.
         let _ = self.shell.wait();
     }

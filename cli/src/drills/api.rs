@@ -16,6 +16,7 @@ pub(super) const BIDSERVICE: &str = bidservice::SERVICE.name;
 #[derive(Clone)]
 pub(super) struct Api {
     http: reqwest::Client,
+    deadline: Duration,
     urls: BTreeMap<&'static str, String>,
     /// For the actuator.
     token: String,
@@ -29,14 +30,19 @@ impl Api {
         token: String,
         deadline: Duration,
     ) -> Result<Self> {
-        let http = plain_http()
-            .pool_idle_timeout(Duration::from_secs(5))
-            .timeout(deadline + Duration::from_secs(5));
         Ok(Self {
-            http: http.build()?,
+            http: client(deadline)?,
+            deadline,
             urls,
             token,
             issuer: None,
+        })
+    }
+
+    pub(super) fn with_own_connections(&self) -> Result<Self> {
+        Ok(Self {
+            http: client(self.deadline)?,
+            ..self.clone()
         })
     }
 
@@ -86,6 +92,13 @@ impl Api {
     pub(super) async fn get(&self, service: &str, path: &str) -> Result<Value> {
         self.call(Method::GET, service, path, None).await
     }
+}
+
+fn client(deadline: Duration) -> reqwest::Result<reqwest::Client> {
+    plain_http()
+        .pool_idle_timeout(Duration::from_secs(5))
+        .timeout(deadline + Duration::from_secs(5))
+        .build()
 }
 
 /// Tries `attempt` until it succeeds, and gives its last error once `limit` has passed.

@@ -15,10 +15,12 @@ pub(super) enum Drill {
     NoisyTenant,
     IssuerDown,
     Stampede,
+    Failover,
+    Chaos,
 }
 
 impl Drill {
-    pub(super) const ALL: [Self; 10] = [
+    pub(super) const ALL: [Self; 12] = [
         Self::Down,
         Self::Hung,
         Self::Flaky,
@@ -29,19 +31,21 @@ impl Drill {
         Self::NoisyTenant,
         Self::IssuerDown,
         Self::Stampede,
+        Self::Failover,
+        Self::Chaos,
     ];
 
     /// Whether it can run with `--compose`. The others need parts that containers cannot reach.
     pub(super) fn suits_containers(self) -> bool {
-        self != Self::IssuerDown
+        !matches!(self, Self::IssuerDown | Self::Failover | Self::Chaos)
     }
 
     pub(super) fn named(name: &str, in_containers: bool) -> Result<Vec<Self>> {
         if name == "all" {
-            // That one takes every core, and needs a release build.
+            // Those take minutes, every core, or Docker.
             return Ok(Self::ALL
                 .into_iter()
-                .filter(|drill| *drill != Self::Stampede)
+                .filter(|drill| !matches!(drill, Self::Stampede | Self::Failover | Self::Chaos))
                 .filter(|drill| !in_containers || drill.suits_containers())
                 .collect());
         }
@@ -88,6 +92,11 @@ impl Drill {
                 "issuer-down",
                 "authentication is on, and the identity provider stops answering",
             ),
+            Self::Failover => (
+                "postgres-failover",
+                "a replicated Postgres's primary is killed, frozen and switched over; needs Docker",
+            ),
+            Self::Chaos => ("chaos", "random, overlapping faults hit every part"),
             Self::Stampede => (
                 "stampede",
                 "2,000 clients bid as fast as they can, and ignore refusals",

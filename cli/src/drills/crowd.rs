@@ -5,13 +5,16 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gmap_drill::engine::{Client, Recorder};
+use gmap_drill::record::Traffic;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::load::{Bidder, FLOOD};
+use super::load::Bidder;
 
-/// By phase. The first is enough to reach the service's peak.
-const CLIENTS: [usize; 3] = [64, 2000, 0];
+/// Its bids are numbered from here, so that none has the name of a scheduled one.
+const FIRST_NUMBER: u64 = 1 << 40;
+/// Each bid is remembered until the end.
+const MAX_BIDS: u64 = 5_000_000;
 
 #[derive(Default)]
 pub(super) struct Crowd {
@@ -21,26 +24,30 @@ pub(super) struct Crowd {
 }
 
 impl Crowd {
-    /// Brings it to the size for `phase`. A client that leaves first waits for its answer.
-    pub(super) async fn gather(
+    pub(super) fn grow_to(
         &mut self,
-        phase: usize,
+        size: usize,
+        traffic: Traffic,
         bidder: &Arc<Bidder>,
         recorder: &Arc<Recorder>,
     ) {
-        if CLIENTS[phase] == 0 {
-            self.leave.cancel();
-            while self.clients.join_next().await.is_some() {}
-        }
-        while self.clients.len() < CLIENTS[phase] {
+        while self.clients.len() < size {
             let (bidder, recorder) = (Arc::clone(bidder), Arc::clone(recorder));
             let (sent, leave) = (Arc::clone(&self.sent), self.leave.clone());
             self.clients.spawn(async move {
-                while !leave.is_cancelled() {
-                    let ticket = recorder.ticket(FLOOD, sent.fetch_add(1, Relaxed));
-                    Arc::clone(&bidder).request(ticket).await;
+                while !leave.is_cancelled() && sent.load(Relaxed) < MAX_BIDS {
+                    let number = FIRST_NUMBER + sent.fetch_add(1, Relaxed);
+                    Arc::clone(&bidder)
+                        .request(recorder.ticket(traffic, number))
+                        .await;
                 }
             });
         }
+    }
+
+    /// Each client first waits for its answer.
+    pub(super) async fn disperse(&mut self) {
+        self.leave.cancel();
+        while self.clients.join_next().await.is_some() {}
     }
 }

@@ -12,7 +12,7 @@ use gmap_drill::record::{Answer, Labels, Traffic};
 use parking_lot::Mutex;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::api::{Api, BIDSERVICE, USERSERVICE, retry_for};
 use super::catalog::Drill;
@@ -41,11 +41,16 @@ const NEWCOMER_EVERY: u64 = 10;
 const PROBES_PER_SECOND: f64 = 5.0;
 /// How long a client of `bidservice-killed` goes on repeating a bid.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// The same for the drills with longer outages.
+const LONG_PATIENCE: Duration = Duration::from_secs(180);
 
 pub(super) struct Bidder {
     api: Api,
+    /// With connections of its own, as a real probe has.
+    prober: Api,
     drill: Drill,
     deadline: Duration,
+    newcomers: u64,
     admits_newcomers: AtomicBool,
     /// Bids since newcomers were admitted.
     bids_among_newcomers: AtomicU64,
@@ -53,9 +58,17 @@ pub(super) struct Bidder {
     pub(super) acknowledged: Mutex<Vec<(String, i64)>>,
 }
 
+/// `chaos` has a new one for each second, since only a tenant without a copy has its bids deferred.
+fn newcomers(plan: &Plan) -> u64 {
+    match plan.drill {
+        Drill::Chaos => plan.lengths[BROKEN].as_secs(),
+        _ => NEWCOMERS,
+    }
+}
+
 fn tenant(traffic: Traffic, number: u64) -> String {
     match traffic {
-        NEWCOMER => format!("newcomer-{}", number / NEWCOMER_EVERY % NEWCOMERS),
+        NEWCOMER => format!("newcomer-{number}"),
         FLOOD => "noisy".to_owned(),
         _ => format!("tenant-{}", number % KNOWN_TENANTS),
     }
@@ -66,13 +79,13 @@ fn bid(name: &str, tenant: &str) -> Value {
 }
 
 /// Creates the tenants, and has bidservice meet all but the newcomers.
-pub(super) async fn create_tenants(api: &Api) -> Result<()> {
-    for (traffic, count, step) in [
-        (BID, KNOWN_TENANTS, 1),
-        (NEWCOMER, NEWCOMERS, NEWCOMER_EVERY),
-        (FLOOD, 1, 1),
+pub(super) async fn create_tenants(api: &Api, plan: &Plan) -> Result<()> {
+    for (traffic, count) in [
+        (BID, KNOWN_TENANTS),
+        (NEWCOMER, newcomers(plan)),
+        (FLOOD, 1),
     ] {
-        for tenant in (0..count).map(|number| tenant(traffic, number * step)) {
+        for tenant in (0..count).map(|number| tenant(traffic, number)) {
             api.call(
                 Method::POST,
                 USERSERVICE,
@@ -125,32 +138,67 @@ impl Client for Bidder {
             ticket.sample.traffic = NEWCOMER;
         }
         let (traffic, number) = (ticket.sample.traffic, ticket.number);
-        let repeats = self.drill == Drill::Killed;
-        let mut answer = self.try_once(traffic, number).await;
-        while repeats && !answer.is_success() && ticket.waited() < PATIENCE.as_secs_f64() {
-            sleep(Duration::from_millis(200)).await;
-            answer = self.try_once(traffic, number).await;
-        }
-        ticket.answer(answer);
-        // A kill seldom falls between a commit and its answer. To test that case, every tenth
-        // client repeats its bid as if the answer had been lost.
-        if repeats && number.is_multiple_of(10) {
-            sleep(Duration::from_secs(2)).await;
-            self.try_once(traffic, number).await;
+        let tenant = match (traffic, self.drill) {
+            (NEWCOMER, Drill::Chaos) => tenant(traffic, ticket.sample.due as u64 % self.newcomers),
+            (NEWCOMER, _) => tenant(traffic, number / NEWCOMER_EVERY % self.newcomers),
+            _ => tenant(traffic, number),
+        };
+        let send = || self.try_once(traffic, number, &tenant);
+        let first = send().await;
+        let soon = Duration::from_millis(200);
+        match self.drill {
+            Drill::Killed => {
+                ticket.answer(insist(first, send, soon, PATIENCE).await);
+                // A kill seldom falls between a commit and its answer. To test that case, some
+                // clients repeat their bid as if the answer had been lost.
+                if number.is_multiple_of(10) {
+                    sleep(Duration::from_secs(2)).await;
+                    send().await;
+                }
+            }
+            Drill::Chaos => {
+                ticket.answer(insist(first, send, soon, LONG_PATIENCE).await);
+                if number.is_multiple_of(100) {
+                    send().await;
+                }
+            }
+            // The first answer is the one to judge. The repeats look for a doubled bid.
+            Drill::Failover => {
+                ticket.answer(first);
+                insist(first, send, Duration::from_secs(10), LONG_PATIENCE).await;
+            }
+            _ => ticket.answer(first),
         }
     }
 }
 
+/// Repeats a bid whose `answer` was no success, and gives the last one.
+async fn insist<F: Future<Output = Answer>>(
+    mut answer: Answer,
+    send: impl Fn() -> F,
+    pause: Duration,
+    patience: Duration,
+) -> Answer {
+    let end = Instant::now() + patience;
+    while !answer.is_success() && Instant::now() < end {
+        sleep(pause).await;
+        answer = send().await;
+    }
+    answer
+}
+
 impl Bidder {
-    pub(super) fn new(api: Api, drill: Drill, deadline: Duration) -> Arc<Self> {
-        Arc::new(Self {
+    pub(super) fn new(api: Api, plan: &Plan, deadline: Duration) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            prober: api.with_own_connections()?,
             api,
-            drill,
+            drill: plan.drill,
             deadline,
+            newcomers: newcomers(plan),
             admits_newcomers: AtomicBool::new(false),
             bids_among_newcomers: AtomicU64::new(0),
             acknowledged: Mutex::default(),
-        })
+        }))
     }
 
     /// The next bid is a newcomer's, so that even a short outage has one to defer.
@@ -166,7 +214,7 @@ impl Bidder {
                 .is_multiple_of(NEWCOMER_EVERY)
     }
 
-    async fn try_once(&self, traffic: Traffic, number: u64) -> Answer {
+    async fn try_once(&self, traffic: Traffic, number: u64, tenant: &str) -> Answer {
         let name = format!("{traffic:?}-{number}");
         let post = |owner: &str, sender: &str| {
             let request = self
@@ -176,12 +224,11 @@ impl Bidder {
                 .header("idempotency-key", &name)
                 .json(&bid(&name, owner))
         };
-        let get = |path| self.api.request(Method::GET, BIDSERVICE, path, None);
-        let tenant = tenant(traffic, number);
+        let get = |path| self.prober.request(Method::GET, BIDSERVICE, path, None);
         let request = match (traffic, self.drill) {
-            (BID | FLOOD, _) => post(&tenant, &tenant),
-            (NEWCOMER, _) => post(&tenant, &tenant).header("prefer", "respond-async"),
-            (Traffic::Probe, Drill::IssuerDown) => post(&tenant, "intruder"),
+            (BID | FLOOD, _) => post(tenant, tenant),
+            (NEWCOMER, _) => post(tenant, tenant).header("prefer", "respond-async"),
+            (Traffic::Probe, Drill::IssuerDown) => post(tenant, "intruder"),
             (Traffic::Probe, Drill::Hung) => get("/bid?limit=10"),
             (Traffic::Probe, _) => get("/actuator/health"),
         };

@@ -2,8 +2,11 @@
 
 mod api;
 mod catalog;
+mod chaos;
 mod compose;
 mod crowd;
+mod docker;
+mod failover;
 mod init;
 mod ledger;
 mod load;
@@ -52,9 +55,9 @@ pub(crate) struct Arguments {
     /// Also run another scenario; or for GMAP's own drills, another configuration
     #[arg(long, value_name = "FILE-OR-PROFILE")]
     compare: Vec<String>,
-    /// For a scenario's random arrivals, latencies and errors
-    #[arg(long, default_value_t = 1)]
-    seed: u64,
+    /// For a scenario's random arrivals, latencies and errors [default: 1], or chaos's faults [default: any]
+    #[arg(long)]
+    seed: Option<u64>,
     #[command(flatten)]
     results: Results,
     #[command(flatten)]
@@ -136,7 +139,15 @@ async fn drill_scenarios(arguments: &Arguments, terminal: Terminal) -> Result<Ve
     for first in &scenarios {
         let mut outcomes = Vec::new();
         for scenario in [first].into_iter().chain(&others) {
-            outcomes.push(live::drill(scenario, arguments.seed, terminal, &mut interrupted).await?);
+            outcomes.push(
+                live::drill(
+                    scenario,
+                    arguments.seed.unwrap_or(1),
+                    terminal,
+                    &mut interrupted,
+                )
+                .await?,
+            );
         }
         terminal.verdict(&outcomes);
         results.push(outcomes);
@@ -152,7 +163,8 @@ async fn drill_gmap(arguments: &Arguments, terminal: Terminal) -> Result<Vec<Vec
         .map(|name| Drill::named(name, arguments.compose))
         .collect::<Result<Vec<_>>>()?;
     let setups = Setup::all(&arguments.overlay, &arguments.compare).await?;
-    let plan = |drill| Plan::new(drill, &setups, &arguments.shape);
+    let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let plan = |drill| Plan::new(drill, &setups, &arguments.shape, seed);
     let plans = drills
         .concat()
         .into_iter()

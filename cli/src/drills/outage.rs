@@ -10,8 +10,10 @@ use serde_json::{Value, json};
 
 use super::api::{BIDSERVICE, USERSERVICE};
 use super::catalog::Drill;
+use super::chaos::{self, Tally};
 use super::crowd::Crowd;
-use super::load::Bidder;
+use super::failover::{Failover, Loss};
+use super::load::{BID, Bidder, FLOOD};
 use super::plan::{BROKEN, HEALTHY, Plan, RESTORED};
 use super::target::Target;
 use crate::stack::{Action, POSTGRES};
@@ -24,6 +26,16 @@ pub(super) struct Outage<'o> {
     pub(super) bidder: &'o Arc<Bidder>,
     pub(super) recorder: &'o Arc<Recorder>,
     pub(super) crowd: Crowd,
+    pub(super) caused: Caused,
+}
+
+/// The faults of a drill that has more than one.
+#[derive(Default)]
+pub(super) struct Caused {
+    pub(super) failovers: Vec<Failover>,
+    /// The services that started anew during them.
+    pub(super) restarted: Vec<&'static str>,
+    pub(super) chaos: Tally,
 }
 
 impl Faults for Outage<'_> {
@@ -33,8 +45,16 @@ impl Faults for Outage<'_> {
 
     async fn during(&mut self, phase: usize) -> Result<()> {
         control_processes(phase, self.plan, self.target).await?;
-        if self.plan.drill == Drill::Stampede {
-            self.crowd.gather(phase, self.bidder, self.recorder).await;
+        let (bidder, recorder) = (self.bidder, self.recorder);
+        match (self.plan.drill, phase) {
+            // Enough to reach the service's peak.
+            (Drill::Stampede, HEALTHY) => self.crowd.grow_to(64, FLOOD, bidder, recorder),
+            (Drill::Stampede, BROKEN) => self.crowd.grow_to(2000, FLOOD, bidder, recorder),
+            (Drill::Stampede, RESTORED) => self.crowd.disperse().await,
+            (Drill::Failover, BROKEN) => self.fail_over().await?,
+            (Drill::Chaos, BROKEN) => self.cause_chaos().await?,
+            (Drill::Chaos, RESTORED) => self.crowd.disperse().await,
+            _ => {}
         }
         // Only now, since a userservice that is still stopping could answer for them.
         if phase == BROKEN && matches!(self.plan.drill, Drill::Down | Drill::Hung) {
@@ -44,7 +64,55 @@ impl Faults for Outage<'_> {
     }
 }
 
-async fn switch_faults(phase: usize, plan: &Plan, target: &mut Target) -> Result<()> {
+impl Outage<'_> {
+    async fn fail_over(&mut self) -> Result<()> {
+        let target = &*self.target;
+        let cluster = target.cluster.as_ref().context("there is no cluster")?;
+        let start_time = async |service| {
+            let info = target.api.get(service, "/actuator/info").await;
+            info.ok().map(|info| info["app"]["startTime"].clone())
+        };
+        let before = [start_time(USERSERVICE).await, start_time(BIDSERVICE).await];
+        // So that some bids are pending all through the first failover.
+        inject_fault(
+            target,
+            BIDSERVICE,
+            json!({ "target": USERSERVICE, "errorRate": 1 }),
+        )
+        .await?;
+        self.bidder.admit_newcomers();
+        for loss in [Loss::Kill, Loss::Freeze, Loss::Switchover] {
+            self.caused
+                .failovers
+                .push(cluster.lose_primary(loss, self.recorder).await?);
+            clear_faults(target, BIDSERVICE).await?;
+        }
+        for (service, before) in [USERSERVICE, BIDSERVICE].into_iter().zip(before) {
+            if before.is_none() || start_time(service).await != before {
+                self.caused.restarted.push(service);
+            }
+        }
+        Ok(())
+    }
+
+    async fn cause_chaos(&mut self) -> Result<()> {
+        let Target {
+            processes: Some(stack),
+            links: Some(links),
+            ..
+        } = &mut *self.target
+        else {
+            anyhow::bail!("the stack is not running");
+        };
+        self.bidder.admit_newcomers();
+        self.crowd.grow_to(64, BID, self.bidder, self.recorder);
+        self.caused.chaos =
+            chaos::run(stack, links, self.plan.seed, self.plan.lengths[BROKEN]).await?;
+        Ok(())
+    }
+}
+
+async fn switch_faults(phase: usize, plan: &Plan, target: &Target) -> Result<()> {
     let delay = plan.delay.as_millis() as u64;
     match (plan.drill, phase) {
         // Renewed for the second phase, since a fault lasts an hour at most.
@@ -75,7 +143,7 @@ async fn switch_faults(phase: usize, plan: &Plan, target: &mut Target) -> Result
     }
 }
 
-async fn control_processes(phase: usize, plan: &Plan, target: &mut Target) -> Result<()> {
+async fn control_processes(phase: usize, plan: &Plan, target: &Target) -> Result<()> {
     match (plan.drill, phase) {
         (Drill::Down, BROKEN) => target.act(Action::Stop, USERSERVICE).await,
         (Drill::Down, RESTORED) => target.act(Action::Start, USERSERVICE).await,

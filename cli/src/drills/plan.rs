@@ -26,7 +26,7 @@ pub(super) struct Shape {
     #[arg(long, value_name = "TIME", value_parser = phase_length)]
     healthy: Option<Duration>,
     /// The length of the outage [default: stretched to fit the configured waits]
-    #[arg(long, value_name = "TIME", value_parser = phase_length)]
+    #[arg(long, visible_alias = "for", value_name = "TIME", value_parser = phase_length)]
     broken: Option<Duration>,
     /// The length of the last phase [default: likewise]
     #[arg(long, value_name = "TIME", value_parser = phase_length)]
@@ -59,10 +59,12 @@ pub(super) struct Plan {
     pub(super) delay: Duration,
     /// The noisy tenant's bids a second.
     pub(super) flood: f64,
+    /// Of the faults in `chaos`.
+    pub(super) seed: u64,
 }
 
 impl Plan {
-    pub(super) fn new(drill: Drill, setups: &[Setup], shape: &Shape) -> Result<Self> {
+    pub(super) fn new(drill: Drill, setups: &[Setup], shape: &Shape, seed: u64) -> Result<Self> {
         let [first, ..] = setups else {
             anyhow::bail!("there is nothing to drill")
         };
@@ -91,6 +93,7 @@ impl Plan {
             lengths,
             delay,
             flood,
+            seed,
         };
         let bids: f64 = (0..3)
             .map(|phase| plan.rate_in(phase) * lengths[phase].as_secs_f64())
@@ -114,14 +117,15 @@ impl Plan {
 /// The lengths that were given, or else ones long enough for every breaker to open and close.
 fn phase_lengths(drill: Drill, setups: &[Setup], shape: &Shape, rate: f64) -> [Duration; 3] {
     let healthy = Duration::from_secs_f64((2.0 / rate).max(4.0));
-    let mut broken = Duration::from_secs(if drill == Drill::Flaky { 12 } else { 8 });
-    let mut restored = Duration::from_secs(
-        if matches!(drill, Drill::PostgresCrash | Drill::IssuerDown) {
-            8
-        } else {
-            6
-        },
-    );
+    let (broken, restored) = match drill {
+        Drill::Flaky => (12, 6),
+        Drill::PostgresCrash | Drill::IssuerDown => (8, 8),
+        // The failovers take as long as they take.
+        Drill::Failover => (60, 8),
+        Drill::Chaos => (60, 10),
+        _ => (8, 6),
+    };
+    let (mut broken, mut restored) = (Duration::from_secs(broken), Duration::from_secs(restored));
     if matches!(drill, Drill::Down | Drill::Hung | Drill::Slow) {
         let margin = Duration::from_secs(3);
         for setup in setups {
@@ -131,6 +135,12 @@ fn phase_lengths(drill: Drill, setups: &[Setup], shape: &Shape, rate: f64) -> [D
         for setup in setups {
             restored = restored.max(time_to_close(setup, rate, outage) + margin);
         }
+    }
+    if drill == Drill::Chaos {
+        let slowest = setups
+            .iter()
+            .map(|setup| time_to_close(setup, rate, broken));
+        restored += slowest.max().unwrap_or_default();
     }
     let whole_seconds = |length: Duration| Duration::from_secs(length.min(LONGEST_PHASE).as_secs());
     [

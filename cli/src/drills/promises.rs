@@ -8,8 +8,10 @@ use gmap_properties::Property;
 use gmap_resilience::RetryBudget;
 
 use super::catalog::Drill;
+use super::failover::{Failover, WATCH};
 use super::ledger::Ledger;
 use super::load::{BID, FLOOD, NEWCOMER};
+use super::outage::Caused;
 use super::plan::{BROKEN, HEALTHY, Plan, RESTORED};
 use super::setup::Setup;
 
@@ -32,6 +34,7 @@ pub(super) fn check(
     record: &Record,
     figures: &Figures,
     ledger: &Ledger,
+    caused: &Caused,
 ) -> Vec<Promise> {
     let evidence = Evidence {
         plan,
@@ -98,6 +101,42 @@ pub(super) fn check(
             evidence.intruders_are_refused(),
             evidence.live_again(),
         ],
+        Drill::Failover => {
+            let resumed = caused
+                .failovers
+                .iter()
+                .map(|failover| evidence.resumes_after(failover));
+            let restarted = caused.restarted.join(", ");
+            let others = [
+                evidence.quick_refusals(),
+                evidence.only_refusals(),
+                Promise::new(
+                    "no service restarts",
+                    restarted.is_empty(),
+                    if restarted.is_empty() {
+                        "none did"
+                    } else {
+                        &restarted
+                    },
+                ),
+                evidence.none_stays_pending(),
+                evidence.live_again(),
+            ];
+            resumed.chain(others).collect()
+        }
+        Drill::Chaos => {
+            let faults: u64 = caused.chaos.values().sum();
+            let mut answered = all_succeed(
+                "every bid succeeds when repeated with its key",
+                record.load(BROKEN),
+            );
+            answered.seen += &format!(", through {faults} faults of seed {}", plan.seed);
+            vec![
+                answered,
+                evidence.none_stays_pending(),
+                evidence.live_again(),
+            ]
+        }
         Drill::Stampede => vec![
             evidence.share_of_peak_is_kept("60% of peak throughput is kept", FLOOD, 0.6),
             evidence.probes_stay_fast("health stays fast"),
@@ -110,7 +149,10 @@ pub(super) fn check(
         }
     };
     promises.push(evidence.nothing_is_lost());
-    promises.push(sender_keeps_up(record));
+    // The crowd of `chaos` keeps to no schedule.
+    if plan.drill != Drill::Chaos {
+        promises.push(sender_keeps_up(record));
+    }
     promises
 }
 
@@ -163,6 +205,42 @@ impl Evidence<'_> {
             accepted.promise,
             accepted.held && deferred > 0 && self.ledger.unsettled == 0,
             seen,
+        )
+    }
+
+    fn none_stays_pending(&self) -> Promise {
+        let newcomers = self.record.of(NEWCOMER);
+        let deferred = newcomers
+            .filter(|bid| bid.answer == Answer::Deferred)
+            .count();
+        let unsettled = self.ledger.unsettled;
+        // A short run of `chaos` may happen to defer nothing.
+        let is_tested = deferred > 0 || self.plan.drill == Drill::Chaos;
+        let seen = format!("{deferred} deferred, {unsettled} unsettled");
+        Promise::new("no bid is left pending", is_tested && unsettled == 0, seen)
+    }
+
+    /// Until the first success after which no bid fails.
+    fn resumes_after(&self, failover: &Failover) -> Promise {
+        let watched = failover.began..failover.reachable + WATCH.as_secs_f64();
+        let bids = self.record.of(BID).filter(|bid| watched.contains(&bid.due));
+        let failures = bids.clone().filter(|bid| !bid.answer.is_success());
+        let last_failure = failures
+            .map(|bid| bid.due)
+            .fold(failover.reachable, f64::max);
+        let later = bids.filter(|bid| bid.due > last_failure);
+        let resumed = later.map(|bid| bid.ended).reduce(f64::min);
+        let millis = resumed.map(|resumed| (resumed - failover.reachable) * 1000.0);
+        let loss = format!("{:?}", failover.loss).to_lowercase();
+        let what = format!(
+            "it came after {:.1}s; bids after another",
+            failover.reachable - failover.began
+        );
+        at_most(
+            &format!("{loss}: bids within 3s of the new primary"),
+            &what,
+            millis,
+            3000.0,
         )
     }
 

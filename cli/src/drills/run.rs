@@ -15,7 +15,7 @@ use super::catalog::Drill;
 use super::crowd::Crowd;
 use super::ledger::Ledger;
 use super::load::{self, Bidder, LABELS};
-use super::outage::Outage;
+use super::outage::{Caused, Outage};
 use super::plan::{BROKEN, PHASES, Plan};
 use super::promises::{self, seconds_until_all};
 use super::setup::Setup;
@@ -39,7 +39,10 @@ pub(super) fn announce(terminal: Terminal, plan: &Plan, setup: &Setup, in_contai
         setup.pipeline,
         setup.deadline.show()
     ));
-    let starting = if in_containers {
+    if drill == Drill::Chaos {
+        terminal.line(&format!("For the same faults again: --seed {}", plan.seed));
+    }
+    let starting = if in_containers || drill == Drill::Failover {
         "Building and starting containers"
     } else {
         "Starting a stack"
@@ -59,9 +62,9 @@ pub(super) async fn run(
 ) -> Result<Outcome> {
     target.start().await?;
     let api = target.api.clone();
-    load::create_tenants(&api).await?;
+    load::create_tenants(&api, plan).await?;
 
-    let bidder = Bidder::new(api.clone(), plan.drill, setup.deadline);
+    let bidder = Bidder::new(api.clone(), plan, setup.deadline)?;
     let recorder = Recorder::new(blank_record(plan));
     let watcher = AbortOnDropHandle::new(tokio::spawn(watch(
         api.clone(),
@@ -75,6 +78,7 @@ pub(super) async fn run(
         bidder: &bidder,
         recorder: &recorder,
         crowd: Crowd::default(),
+        caused: Caused::default(),
     };
     let in_flight = engine::run(&recorder, load::streams(plan), &bidder, &mut outage).await?;
     in_flight.drain().await;
@@ -83,7 +87,13 @@ pub(super) async fn run(
 
     let acknowledged = std::mem::take(&mut *bidder.acknowledged.lock());
     let ledger = Ledger::reconcile(&api, &acknowledged).await?;
-    Ok(judge(plan, setup, recorder.finish(), &ledger))
+    Ok(judge(
+        plan,
+        setup,
+        recorder.finish(),
+        &ledger,
+        &outage.caused,
+    ))
 }
 
 fn blank_record(plan: &Plan) -> Record {
@@ -101,11 +111,11 @@ fn blank_record(plan: &Plan) -> Record {
     record
 }
 
-fn judge(plan: &Plan, setup: &Setup, record: Record, ledger: &Ledger) -> Outcome {
+fn judge(plan: &Plan, setup: &Setup, record: Record, ledger: &Ledger, caused: &Caused) -> Outcome {
     let mut figures = Figures::of(&record);
     // Here it is known which bids were live, so recovery need not be told from the calls.
     figures.seconds_to_recover = seconds_until_all(&record, |answer| answer == Answer::Success);
-    let promises = promises::check(plan, setup, &record, &figures, ledger);
+    let promises = promises::check(plan, setup, &record, &figures, ledger, caused);
     let samples = record.samples.iter();
     let bids = samples
         .filter(|sample| usize::from(sample.phase) == BROKEN && sample.traffic != Traffic::Probe);
@@ -137,5 +147,19 @@ fn judge(plan: &Plan, setup: &Setup, record: Record, ledger: &Ledger) -> Outcome
     outcome
         .extra
         .insert("callsPerBid".to_owned(), calls_per_bid.into());
+    let own_fields = match plan.drill {
+        Drill::Failover => vec![("failovers", json!(caused.failovers))],
+        Drill::Chaos => vec![
+            ("seed", json!(plan.seed)),
+            ("faults", json!(caused.chaos.values().sum::<u64>())),
+            ("faultsByKind", json!(caused.chaos)),
+        ],
+        _ => Vec::new(),
+    };
+    outcome.extra.extend(
+        own_fields
+            .into_iter()
+            .map(|(name, value)| (name.to_owned(), value)),
+    );
     outcome
 }

@@ -7,10 +7,13 @@ use std::time::Duration;
 use anyhow::Result;
 use gmap_testing::TestIssuer;
 use tempfile::TempDir;
+use tokio::sync::Mutex;
 
 use super::api::{Api, USERSERVICE};
 use super::catalog::Drill;
+use super::chaos::Links;
 use super::compose::Compose;
+use super::failover::Cluster;
 use super::setup::Setup;
 use crate::stack::{Action, Launch, Output, Stack};
 
@@ -19,14 +22,17 @@ const TOKEN_LIFE: Duration = Duration::from_secs(4);
 
 pub(super) struct Target {
     pub(super) api: Api,
-    parts: Parts,
+    drill: Drill,
+    /// Until it has started.
+    launches: Vec<Launch>,
+    /// The services run as one of these two.
+    pub(super) processes: Option<Mutex<Stack>>,
+    containers: Option<Compose>,
+    /// Only for `postgres-failover`.
+    pub(super) cluster: Option<Cluster>,
+    /// Only for `chaos`.
+    pub(super) links: Option<Links>,
     directory: TempDir,
-}
-
-enum Parts {
-    NotStarted(Vec<Launch>),
-    Processes(Box<Stack>),
-    Containers(Compose),
 }
 
 impl Target {
@@ -35,7 +41,7 @@ impl Target {
         let directory = tempfile::Builder::new().prefix("gmap-drill-").tempdir()?;
         let token = uuid::Uuid::new_v4().to_string();
         let mut variables = setup.overrides.clone();
-        if matches!(drill, Drill::Overload | Drill::Stampede) {
+        if matches!(drill, Drill::Overload | Drill::Stampede | Drill::Chaos) {
             variables.push(("GMAP_THROTTLE_ENABLED".to_owned(), "false".to_owned()));
         }
         if drill == Drill::Overload {
@@ -74,44 +80,64 @@ impl Target {
             .collect();
         let mut api = Api::new(urls, token.clone(), setup.deadline)?;
         api.issuer = issuer;
-        let parts = if in_containers {
-            Parts::Containers(Compose::new(directory.path(), &launches, &token).await?)
-        } else {
-            Parts::NotStarted(launches)
-        };
-        Ok(Self {
+        let mut target = Self {
             api,
-            parts,
+            drill,
+            launches,
+            processes: None,
+            containers: None,
+            cluster: None,
+            links: None,
             directory,
-        })
+        };
+        let directory = target.directory.path();
+        if in_containers {
+            target.containers = Some(Compose::new(directory, &target.launches, &token).await?);
+        } else if drill == Drill::Failover {
+            target.cluster = Some(Cluster::new(directory, unused_port(&target.launches)?).await?);
+        }
+        Ok(target)
     }
 
     pub(super) async fn start(&mut self) -> Result<()> {
-        match &mut self.parts {
-            Parts::NotStarted(launches) => {
-                let postgres_directory = self.directory.path().join("postgres");
-                let stack = Stack::start(&postgres_directory, std::mem::take(launches)).await?;
-                self.parts = Parts::Processes(Box::new(stack));
-            }
-            Parts::Containers(compose) => compose.start(&self.api).await?,
-            Parts::Processes(_) => {}
+        if let Some(containers) = &mut self.containers {
+            return containers.start(&self.api).await;
         }
+        let mut launches = std::mem::take(&mut self.launches);
+        let mut postgres = None;
+        if let Some(cluster) = &self.cluster {
+            cluster.start().await?;
+            for launch in &mut launches {
+                launch
+                    .variables
+                    .push(("DATABASE_URL".to_owned(), cluster.url(launch.name)));
+            }
+        } else {
+            let directory = self.directory.path().join("postgres");
+            let postgres = postgres.insert(Stack::start_postgres(&directory).await?);
+            if self.drill == Drill::Chaos {
+                self.links = Some(Links::lay(&mut launches, postgres)?);
+            }
+        }
+        self.processes = Some(Mutex::new(Stack::start(postgres, launches).await?));
         Ok(())
     }
 
-    pub(super) async fn act(&mut self, action: Action, part: &str) -> Result<()> {
-        match &mut self.parts {
-            Parts::Processes(stack) => stack.act(action, part).await,
-            Parts::Containers(compose) => compose.act(action, part, &self.api).await,
-            Parts::NotStarted(_) => anyhow::bail!("the stack is not running"),
+    pub(super) async fn act(&self, action: Action, part: &str) -> Result<()> {
+        match (&self.processes, &self.containers) {
+            (Some(stack), _) => Stack::act(stack, action, part).await,
+            (_, Some(containers)) => containers.act(action, part, &self.api).await,
+            _ => anyhow::bail!("the stack is not running"),
         }
     }
 
-    pub(super) async fn remove(mut self) {
-        match &mut self.parts {
-            Parts::Processes(stack) => stack.shut_down().await,
-            Parts::Containers(compose) => compose.remove().await,
-            Parts::NotStarted(_) => {}
+    pub(super) async fn remove(self) {
+        if let Some(stack) = self.processes {
+            stack.into_inner().shut_down().await;
+        }
+        let cluster = self.cluster.map(|cluster| cluster.project);
+        if let Some(project) = cluster.or(self.containers.map(|compose| compose.project)) {
+            project.remove().await;
         }
     }
 }

@@ -71,8 +71,7 @@ pub(super) async fn listen(directory: &Path, stack: Arc<Mutex<Stack>>) -> Result
     write!(file, "http://{}{path}", listener.local_addr()?)?;
     let act = async move |Json((action, name)): Json<(Action, String)>| {
         // A task of its own finishes the action even if the command that asked is interrupted.
-        let done =
-            tokio::spawn(async move { Stack::act_shared(&stack, action, &name).await }).await;
+        let done = tokio::spawn(async move { Stack::act(&stack, action, &name).await }).await;
         done.unwrap_or_else(|error| Err(error.into()))
             .map_err(|error| (StatusCode::CONFLICT, format!("{error:#}")))
     };

@@ -83,6 +83,17 @@ impl ServiceProcess {
             .filter(|status| is_due && !status.success())
     }
 
+    pub(super) fn require_running(&mut self) -> Result<()> {
+        match self.exit_status() {
+            Some(status) => bail!(
+                "{} ended by itself ({status}){}",
+                self.name(),
+                self.end_of_log()
+            ),
+            None => Ok(()),
+        }
+    }
+
     fn exit_status(&mut self) -> Option<ExitStatus> {
         self.running.as_mut()?.child.try_wait().ok().flatten()
     }

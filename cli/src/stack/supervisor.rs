@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use gmap_postgres::Postgres;
 use tokio::sync::Mutex;
 use tokio::task::block_in_place;
@@ -17,18 +17,21 @@ const START_POLL: Duration = Duration::from_millis(20);
 /// Postgres and the services. They end when this process does, however it ends.
 pub(crate) struct Stack {
     services: Vec<ServiceProcess>,
-    postgres: Postgres,
+    /// `None` if the services use a server that is not this stack's.
+    postgres: Option<Postgres>,
     postgres_is_wanted: bool,
     postgres_revived: Option<Instant>,
 }
 
 impl Stack {
-    /// Returns once every service is ready.
-    pub(crate) async fn start(postgres_directory: &Path, launches: Vec<Launch>) -> Result<Self> {
-        // On another thread, so that Ctrl-C is heard during a download.
-        let directory = postgres_directory.to_owned();
-        let postgres =
-            tokio::task::spawn_blocking(move || Postgres::start_in(&directory)).await??;
+    /// On another thread, so that Ctrl-C is heard during a download.
+    pub(crate) async fn start_postgres(directory: &Path) -> Result<Postgres> {
+        let directory = directory.to_owned();
+        tokio::task::spawn_blocking(move || Postgres::start_in(&directory)).await?
+    }
+
+    /// Returns once every service is ready. The variables of a launch may send it to other addresses.
+    pub(crate) async fn start(postgres: Option<Postgres>, launches: Vec<Launch>) -> Result<Self> {
         let addresses: Vec<_> = launches
             .iter()
             .map(|launch| (format!("{}_URL", launch.name.to_uppercase()), launch.url()))
@@ -41,10 +44,12 @@ impl Stack {
             postgres_revived: None,
         };
         for mut launch in launches {
-            launch.variables.extend(addresses.iter().cloned());
+            let database = stack.postgres.iter();
+            let database =
+                database.map(|postgres| ("DATABASE_URL".to_owned(), postgres.url(launch.name)));
             launch
                 .variables
-                .push(("DATABASE_URL".to_owned(), stack.postgres.url(launch.name)));
+                .splice(..0, addresses.iter().cloned().chain(database));
             stack.services.push(ServiceProcess::spawn(launch)?);
         }
         let began = Instant::now();
@@ -56,17 +61,9 @@ impl Stack {
         Ok(stack)
     }
 
-    /// Returns once the action is complete. After a start, the part is up.
-    pub(crate) async fn act(&mut self, action: Action, part: &str) -> Result<()> {
-        let began = self.begin(action, part).await?;
-        while action == Action::Start && !self.has_started(part, began).await? {
-            tokio::time::sleep(START_POLL).await;
-        }
-        Ok(())
-    }
-
-    /// Like [`act`](Self::act), but others can use the stack while a start is awaited.
-    pub(super) async fn act_shared(stack: &Mutex<Self>, action: Action, part: &str) -> Result<()> {
+    /// Returns once the action is complete. After a start, the part is up; others can use the
+    /// stack meanwhile.
+    pub(crate) async fn act(stack: &Mutex<Self>, action: Action, part: &str) -> Result<()> {
         let began = stack.lock().await.begin(action, part).await?;
         while action == Action::Start && !stack.lock().await.has_started(part, began).await? {
             tokio::time::sleep(START_POLL).await;
@@ -81,14 +78,14 @@ impl Stack {
             self.service(part)?.act(action).await?;
             return Ok(began);
         }
-        self.postgres_is_wanted = action == Action::Start;
+        self.postgres_is_wanted = matches!(action, Action::Start | Action::Thaw);
+        let postgres = self.postgres()?;
         match action {
-            Action::Start => {
-                block_in_place(|| self.postgres.try_start(began))?;
-            }
-            Action::Stop => block_in_place(|| self.postgres.stop()),
-            Action::Kill => block_in_place(|| self.postgres.kill())?,
-            Action::Freeze | Action::Thaw => bail!("Postgres cannot be frozen"),
+            Action::Start => _ = block_in_place(|| postgres.try_start(began))?,
+            Action::Stop => block_in_place(|| postgres.stop()),
+            Action::Kill => block_in_place(|| postgres.kill())?,
+            Action::Freeze => block_in_place(|| postgres.freeze())?,
+            Action::Thaw => postgres.thaw(),
         }
         Ok(began)
     }
@@ -96,7 +93,7 @@ impl Stack {
     async fn has_started(&mut self, part: &str, began: Instant) -> Result<bool> {
         if part == POSTGRES {
             ensure!(self.postgres_is_wanted, "postgres was stopped meanwhile");
-            return block_in_place(|| self.postgres.try_start(began));
+            return block_in_place(|| self.postgres()?.try_start(began));
         }
         self.revive_postgres();
         // A service cannot become ready while Postgres is stopped on purpose.
@@ -106,6 +103,18 @@ impl Stack {
             "liveness"
         };
         self.service(part)?.has_started(probe, began).await
+    }
+
+    pub(crate) fn postgres(&mut self) -> Result<&mut Postgres> {
+        self.postgres
+            .as_mut()
+            .context("this stack has no Postgres of its own")
+    }
+
+    /// An error, with the end of its log, if `part` is a service that has ended without being told to.
+    pub(crate) fn require_running(&mut self, part: &str) -> Result<()> {
+        self.service(part)
+            .map_or(Ok(()), ServiceProcess::require_running)
     }
 
     fn service(&mut self, name: &str) -> Result<&mut ServiceProcess> {
@@ -134,10 +143,14 @@ impl Stack {
         let is_due = self
             .postgres_revived
             .is_none_or(|last| last.elapsed() >= RESTART_AT_MOST_EVERY);
-        if is_due && self.postgres_is_wanted && !self.postgres.is_running() {
+        if let Some(postgres) = &mut self.postgres
+            && is_due
+            && self.postgres_is_wanted
+            && !postgres.is_running()
+        {
             TERMINAL.line("gmap: postgres ended by itself; starting it again");
             self.postgres_revived = Some(Instant::now());
-            print_if_failed(block_in_place(|| self.postgres.try_start(Instant::now())));
+            print_if_failed(block_in_place(|| postgres.try_start(Instant::now())));
         }
     }
 
@@ -147,7 +160,7 @@ impl Stack {
             .iter_mut()
             .map(|service| service.act(Action::Stop));
         futures_util::future::join_all(stops).await;
-        block_in_place(|| self.postgres.stop());
+        block_in_place(|| self.postgres.iter_mut().for_each(Postgres::stop));
     }
 }
 

@@ -45,9 +45,12 @@ async fn run_until_interrupted(arguments: UpArguments) -> Result<ExitCode> {
         .map(|launch| (launch.name, launch.url().replace("127.0.0.1", "localhost")))
         .collect();
 
-    let postgres_directory = directory.join("postgres");
+    let start = async {
+        let postgres = Stack::start_postgres(&directory.join("postgres")).await?;
+        Stack::start(Some(postgres), launches).await
+    };
     let stack = tokio::select! {
-        stack = Stack::start(&postgres_directory, launches) => Arc::new(Mutex::new(stack?)),
+        stack = start => Arc::new(Mutex::new(stack?)),
         () = &mut interrupted => return Ok(ExitCode::SUCCESS),
     };
     control::listen(&directory, Arc::clone(&stack)).await?;

@@ -1,5 +1,6 @@
 //! Runs a scenario against a real service, in any language.
 
+mod link;
 mod message;
 mod process;
 mod proxy;
@@ -15,6 +16,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::link::Link;
 use self::proxy::Proxy;
 use self::requests::Requests;
 use self::stage::Stage;
