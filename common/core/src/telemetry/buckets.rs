@@ -32,8 +32,7 @@ fn inherited(slo: &Section<'_>, meter: &str) -> Result<Vec<Duration>, ConfigErro
     let starts = meter.rmatch_indices('.').map(|(dot, _)| &meter[..dot]);
     for name in [meter].into_iter().chain(starts).chain(["all"]) {
         for key in [format!("[{name}]"), name.to_owned()] {
-            let is_written = slo.section(&key).written().any(|below| below.is_empty());
-            if is_written && let Some(found) = slo.find_list(&key)? {
+            if let Some(found) = slo.find_list(&key)? {
                 return Ok(found.value);
             }
         }
