@@ -85,7 +85,7 @@ pub(super) async fn check_pending_bids(
             ));
         }
     };
-    let verdict = match &tenant {
+    let verdict = match tenant.as_deref() {
         None => Err(TENANT_NOT_FOUND),
         Some(tenant) if tenant.locked => Err(TENANT_LOCKED),
         Some(tenant) => Ok(tenant),

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::store::{self, Confirmation, StoredCopy};
+use super::store::{self, Confirmation, StoredCopy, Write};
 
 const REMEMBER_FOR: Duration = Duration::from_secs(1);
 const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(2000).unwrap();
@@ -62,13 +62,16 @@ pub(super) struct Copies {
     pub(super) settings: Live<CopySettings>,
     database: Database,
     reads: Arc<Reader>,
+    writes: Arc<Writer>,
     background_reads: Arc<Reader>,
+    background_writes: Arc<Writer>,
     remembered: Arc<Mutex<LruCache<String, Remembered>>>,
     hits: Counter,
     misses: Counter,
 }
 
 type Reader = Batcher<String, Option<StoredCopy>>;
+type Writer = Batcher<Write, ()>;
 
 #[derive(Clone)]
 struct Remembered {
@@ -93,7 +96,10 @@ impl Copies {
             )
         };
         let reader = |pool| Reader::new(pool, |db, ids| Box::pin(store::find_all(db, ids)));
+        let writer = |pool| Writer::new(pool, |db, all| Box::pin(store::write_all(db, all)));
         Ok(Self {
+            writes: writer(app.database.writes_without_tenant()),
+            background_writes: writer(app.database.jobs()),
             settings: app.config.live(CopySettings::read)?,
             reads: reader(app.database.reads()),
             background_reads: reader(app.database.jobs()),
@@ -130,18 +136,14 @@ impl Copies {
     }
 
     /// A change is stored before this returns.
-    pub(super) async fn keep(
-        &self,
-        answer: &Confirmation<'_>,
-        asker: Asker,
-    ) -> Result<(), DbError> {
+    pub(super) async fn keep(&self, answer: &Confirmation, asker: Asker) -> Result<(), DbError> {
         let (reads, writes) = match asker {
-            Asker::Bid => (&self.reads, &self.database.writes(answer.tenant_id)),
-            _ => (&self.background_reads, self.database.jobs()),
+            Asker::Bid => (&self.reads, &self.writes),
+            _ => (&self.background_reads, &self.background_writes),
         };
         let rewrite_after = self.settings.get().rewrite_after();
-        let known = match self.recall(answer.tenant_id) {
-            None if answer.tenant.is_some() => self.read(reads, answer.tenant_id).await?,
+        let known = match self.recall(&answer.tenant_id) {
+            None if answer.tenant.is_some() => self.read(reads, &answer.tenant_id).await?,
             known => known,
         };
         if let Some(unchanged) = known.filter(|copy| answer.tenant.as_ref() == Some(&copy.tenant)) {
@@ -155,13 +157,15 @@ impl Copies {
             };
             self.remembered
                 .lock()
-                .put(answer.tenant_id.to_owned(), confirmed);
+                .put(answer.tenant_id.clone(), confirmed);
         }
-        let for_a_bid = asker != Asker::Refresh;
-        let written = writes
-            .run(async |db| store::write(db, answer, for_a_bid, rewrite_after).await)
-            .await;
-        self.remembered.lock().pop(answer.tenant_id);
+        let write = Write {
+            answer: answer.clone(),
+            for_a_bid: asker != Asker::Refresh,
+            rewrite_after,
+        };
+        let written = writes.run(&answer.tenant_id, write).await;
+        self.remembered.lock().pop(&answer.tenant_id);
         written
     }
 

@@ -99,7 +99,7 @@ impl TenantLookup {
         let answer = ask(&self.userservice, tenant_id).await;
         let answer = answer.map_err(LookupError::Unavailable)?;
         self.copies.keep(&answer, Asker::Bid).await?;
-        Ok(answer.tenant.map(Arc::new))
+        Ok(answer.tenant)
     }
 
     /// Asks userservice once, with no fallback. The tenant is `None` if there is no such one.
@@ -107,7 +107,7 @@ impl TenantLookup {
         &self,
         tenant_id: &str,
         asker: Asker,
-    ) -> Result<Result<Option<Tenant>, CallError>, DbError> {
+    ) -> Result<Result<Option<Arc<Tenant>>, CallError>, DbError> {
         let answer = ask(&self.in_background, tenant_id).await;
         if let Ok(answer) = &answer {
             self.copies.keep(answer, asker).await?;
@@ -116,7 +116,7 @@ impl TenantLookup {
     }
 }
 
-async fn ask<'t>(userservice: &Client, tenant_id: &'t str) -> Result<Confirmation<'t>, CallError> {
+async fn ask(userservice: &Client, tenant_id: &str) -> Result<Confirmation, CallError> {
     let request = Request::get("/tenant/{tenantId}", &[tenant_id]).accepting(&[TENANT_NOT_FOUND]);
     let (reply, asked) = userservice.send_dated(&request).await?;
     let tenant = match reply {
@@ -124,7 +124,7 @@ async fn ask<'t>(userservice: &Client, tenant_id: &'t str) -> Result<Confirmatio
         Reply::Problem(_) => None,
     };
     Ok(Confirmation {
-        tenant_id,
+        tenant_id: tenant_id.to_owned(),
         tenant,
         asked,
     })

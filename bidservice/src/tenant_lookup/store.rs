@@ -1,5 +1,8 @@
 //! Stored copies. Their times are Postgres's, so that replicas need not agree on the time.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
 use std::time::Duration;
 
 use gmap_common::tenant::Tenant;
@@ -8,9 +11,10 @@ use sqlx::{PgConnection, Result};
 use tokio::time::Instant;
 
 /// What userservice said about a tenant, at some moment between `asked` and now.
-pub(super) struct Confirmation<'t> {
-    pub(super) tenant_id: &'t str,
-    pub(super) tenant: Option<Tenant>,
+#[derive(Clone)]
+pub(super) struct Confirmation {
+    pub(super) tenant_id: String,
+    pub(super) tenant: Option<Arc<Tenant>>,
     pub(super) asked: Instant,
 }
 
@@ -25,34 +29,58 @@ pub(super) async fn find_all(
     db: &mut PgConnection,
     tenant_ids: &[&String],
 ) -> Result<Vec<Option<StoredCopy>>> {
-    let found: Vec<(String, Json<Tenant>, f64)> = sqlx::query_as(
-        "SELECT tenant_id, tenant, extract(epoch FROM clock_timestamp() - confirmed_at)::float8
-         FROM tenant_copies WHERE tenant_id = ANY($1) AND tenant IS NOT NULL",
+    let rows: Vec<(Option<Json<Tenant>>, Option<f64>)> = sqlx::query_as(
+        "SELECT tenant, extract(epoch FROM clock_timestamp() - confirmed_at)::float8
+         FROM unnest($1::text[]) WITH ORDINALITY AS wanted (tenant_id, place)
+         LEFT JOIN LATERAL (
+             SELECT tenant, confirmed_at FROM tenant_copies WHERE tenant_id = wanted.tenant_id LIMIT 1
+         ) AS stored ON true ORDER BY place",
     )
     .bind(Vec::from_iter(tenant_ids.iter().map(|id| id.as_str())))
     .fetch_all(db)
     .await?;
-    let find = |wanted: &&String| {
-        let (_, tenant, age_seconds) = found.iter().find(|(id, ..)| id == *wanted)?;
+    let copy = |(tenant, age_seconds): (Option<Json<Tenant>>, Option<f64>)| {
         Some(StoredCopy {
-            tenant: tenant.0.clone(),
-            age_seconds: *age_seconds,
+            tenant: tenant?.0,
+            age_seconds: age_seconds?,
         })
     };
-    Ok(tenant_ids.iter().map(find).collect())
+    Ok(rows.into_iter().map(copy).collect())
 }
 
-/// Stores `answer` unless the stored one may be newer. An unchanged one is rewritten only if it is
-/// older than `rewrite_after`.
-pub(super) async fn write(
-    db: &mut PgConnection,
-    answer: &Confirmation<'_>,
-    for_a_bid: bool,
-    rewrite_after: Duration,
-) -> Result<()> {
+/// An answer that is to be stored.
+pub(super) struct Write {
+    pub(super) answer: Confirmation,
+    pub(super) for_a_bid: bool,
+    pub(super) rewrite_after: Duration,
+}
+
+/// Stores each answer unless the stored one may be newer. An unchanged one is rewritten only if it
+/// is older than `rewrite_after`.
+pub(super) async fn write_all(db: &mut PgConnection, writes: &[&Write]) -> Result<Vec<()>> {
+    // One statement cannot change a row twice. The order keeps two batches from a deadlock.
+    let mut waiting = writes.to_vec();
+    while !waiting.is_empty() {
+        let mut round = BTreeMap::new();
+        waiting.retain(|write| match round.entry(write.answer.tenant_id.as_str()) {
+            Entry::Vacant(place) => {
+                place.insert(*write);
+                false
+            }
+            Entry::Occupied(_) => true,
+        });
+        write_distinct(db, &Vec::from_iter(round.into_values())).await?;
+    }
+    Ok(vec![(); writes.len()])
+}
+
+async fn write_distinct(db: &mut PgConnection, writes: &[&Write]) -> Result<()> {
+    let answers = || writes.iter().map(|write| &write.answer);
+    let rewrite_after = writes.iter().map(|write| write.rewrite_after).min();
     sqlx::query(
         "INSERT INTO tenant_copies AS stored (tenant_id, tenant, confirmed_at, written_at, used_at)
-         VALUES ($1, $2, now() - make_interval(secs => $3), now(), CASE WHEN $4 THEN now() END)
+         SELECT tenant_id, tenant, now() - make_interval(secs => age), now(), CASE WHEN for_a_bid THEN now() END
+         FROM unnest($1::text[], $2::jsonb[], $3::float8[], $4::bool[]) AS answer (tenant_id, tenant, age, for_a_bid)
          ON CONFLICT (tenant_id) DO UPDATE SET
              tenant = excluded.tenant,
              confirmed_at = CASE WHEN stored.written_at > clock_timestamp() THEN excluded.confirmed_at
@@ -71,11 +99,11 @@ pub(super) async fn write(
                  > (stored.tenant -> 'id', stored.tenant -> 'version', stored.confirmed_at)
          END",
     )
-    .bind(answer.tenant_id)
-    .bind(answer.tenant.as_ref().map(Json))
-    .bind(answer.asked.elapsed().as_secs_f64())
-    .bind(for_a_bid)
-    .bind(rewrite_after.as_secs_f64())
+    .bind(Vec::from_iter(answers().map(|answer| answer.tenant_id.as_str())))
+    .bind(Vec::from_iter(answers().map(|answer| answer.tenant.as_deref().map(Json))))
+    .bind(Vec::from_iter(answers().map(|answer| answer.asked.elapsed().as_secs_f64())))
+    .bind(Vec::from_iter(writes.iter().map(|write| write.for_a_bid)))
+    .bind(rewrite_after.unwrap_or_default().as_secs_f64())
     .execute(db)
     .await
     .map(drop)

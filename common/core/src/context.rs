@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::HeaderName;
+use futures_util::FutureExt;
 use opentelemetry::trace::SpanContext;
 use tokio::time::Instant;
 
@@ -100,9 +101,9 @@ impl Elsewhere {
     }
 
     /// Runs `work`, and says for how long it waited like that.
-    pub async fn measure<F: Future>(work: F) -> (F::Output, Duration) {
-        let measured = async { (work.await, ELSEWHERE.with(Cell::get)) };
-        ELSEWHERE.scope(Cell::default(), measured).await
+    pub fn measure<F: Future>(work: F) -> impl Future<Output = (F::Output, Duration)> {
+        let measured = work.map(|output| (output, ELSEWHERE.with(Cell::get)));
+        ELSEWHERE.scope(Cell::default(), measured)
     }
 }
 

@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use gmap_common::page::PageRequest;
 use gmap_common::tenant::Tenant;
 use sqlx::{PgConnection, Result};
@@ -34,21 +36,23 @@ pub(crate) async fn find_all(
     db: &mut PgConnection,
     tenant_ids: &[&String],
 ) -> Result<Vec<Option<Tenant>>> {
+    // With `= ANY`, the planner would read a table of a few thousand tenants whole.
     let found: Vec<Tenant> = sqlx::query_as(concat!(
-        "SELECT ",
+        "SELECT found.* FROM unnest($1::text[]) AS wanted (key), LATERAL (SELECT ",
         columns!(),
-        " FROM tenants WHERE tenant_id = ANY($1)"
+        " FROM tenants WHERE tenant_id = wanted.key LIMIT 1) AS found"
     ))
     .bind(Vec::from_iter(tenant_ids.iter().map(|id| id.as_str())))
     .fetch_all(db)
     .await?;
-    let find = |id: &&String| {
-        found
-            .iter()
-            .find(|tenant| tenant.tenant_id == **id)
-            .cloned()
-    };
-    Ok(tenant_ids.iter().map(find).collect())
+    let found: HashMap<_, _> = found
+        .iter()
+        .map(|tenant| (&tenant.tenant_id, tenant))
+        .collect();
+    Ok(tenant_ids
+        .iter()
+        .map(|id| found.get(id).copied().cloned())
+        .collect())
 }
 
 /// The tenant whose `tenantId` is `key`, else the one whose `id` is.

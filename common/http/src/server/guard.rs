@@ -95,9 +95,9 @@ impl Guard {
         answer.map_err(|_| ApiError::deadline_exceeded())?
     }
 
-    /// Holds a refusal back if there is a flood of them, but not past the request's deadline.
+    /// Holds a refusal back if there is a flood of them, but not until the request's deadline.
     async fn pace(&self) {
-        let left = Deadline::current().map(|deadline| deadline.at - Instant::now());
+        let left = Deadline::current().map(|deadline| (deadline.at - Instant::now()).mul_f64(0.9));
         let wait = self.pacer.next_wait().min(left.unwrap_or_default());
         if !wait.is_zero() && self.shedder.paces_refusals() {
             tokio::time::sleep(wait).await;

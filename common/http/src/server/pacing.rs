@@ -12,7 +12,7 @@ use tokio::time::Instant;
 const INTERVAL: Duration = Duration::from_millis(1);
 /// The turns that can be saved up for a burst.
 const CREDIT: Duration = Duration::from_millis(250);
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(4);
 
 pub(super) struct Pacer {
     /// The last turn that was given out, plus the credit.
