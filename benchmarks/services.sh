@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Measures the services on loopback: release build, durable commits, `production` profile.
-#     benchmarks/services.sh [start-up] [rates] [crowds] [neighbours] [skew] [sizes] [backlog] [takeover] [soak]     (default: all)
-# It needs Linux, wrk, pgbench, psql, curl and jq. RUN_SECONDS is the length of one measurement,
+#     benchmarks/services.sh [start-up] [rates] [tokens] [crowds] [neighbours] [skew] [sizes] [backlog] [takeover] [soak]     (default: all)
+# It needs Linux, wrk, pgbench, psql, curl, jq, openssl and python3. RUN_SECONDS is the length of one measurement,
 # and PROFILE another profile.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 [ -n "${GMAP:-}" ] || cargo build --release --quiet
 gmap=${GMAP:-$PWD/target/release/gmap}
+unset GMAP
 ulimit -n 10000
 seconds=${RUN_SECONDS:-5}
 users=http://127.0.0.1:18080/userservice
@@ -96,6 +97,50 @@ rates() {
         echo "| $case | $(median <"$case.rate") | $(ratio "$(median <"$case.rate")" "$(median <pgbench.rate)") |"
     done
     echo "Peak memory: userservice $(megabytes userservice VmHWM) MB, bidservice $(megabytes bidservice VmHWM) MB"
+}
+
+base64url() { basenc --base64url --wrap 0 | tr -d =; }
+
+# token CLAIM VALUE signs one with RS256.
+token() {
+    local signed
+    signed=$(printf '{"alg":"RS256"}' | base64url).$(printf '{"aud":"gmap","exp":4000000000,"%s":"%s"}' "$1" "$2" | base64url)
+    echo "$signed.$(printf %s "$signed" | openssl dgst -sha256 -sign key.pem | base64url)"
+}
+
+restart_with() {
+    cat raised.yml "$1" >limits.yml
+    for name in userservice bidservice; do tell stop "$name" && tell start "$name"; done
+}
+
+# Each of 1,000 tenants has its own token. Runs with and without authentication take turns.
+tokens() {
+    mkdir -p keys && openssl genrsa -out key.pem 2048 2>/dev/null
+    modulus=$(openssl rsa -in key.pem -noout -modulus | cut -d= -f2 | basenc --base16 --decode | base64url)
+    echo "{\"keys\":[{\"kty\":\"RSA\",\"e\":\"AQAB\",\"n\":\"$modulus\"}]}" >keys/index.html
+    python3 -m http.server --bind 127.0.0.1 --directory keys 18082 >/dev/null 2>&1 &
+    local provider=$!
+    for number in $(seq 1000); do token tenant "t$number"; done >tokens.txt
+    printf '%s\n' "spring.security.oauth2.resourceserver.jwt: { jwk-set-uri: 'http://127.0.0.1:18082/', audiences: gmap }" \
+        "gmap.userservice.headers.Authorization: Bearer $(token scope gmap:lookup)" >on.yml
+    for case in shortcut lookup; do
+        { echo 'tokens = {}; for line in io.lines("tokens.txt") do table.insert(tokens, "Bearer " .. line) end'
+          sed 's/^  return/  headers.authorization = tokens[number]\n&/' "$case.lua"; } >"$case-on.lua"
+        cp "$case.lua" "$case-off.lua"
+    done
+    cp limits.yml raised.yml && : >off.yml && rm -f ./*.rate
+    for state in off on on off on off; do
+        restart_with "$state.yml"
+        seconds=2 rate "lookup-$state" 64 1000 >/dev/null
+        empty && rate "shortcut-$state" 64 1000 >>"shortcut:1000-$state.rate"
+        empty && rate "lookup-$state" 64 1 >>"lookup:1-$state.rate"
+    done
+    kill "$provider"
+    echo "| Case:tenants | Without tokens | With | Ratio |"
+    for case in shortcut:1000 lookup:1; do
+        off=$(median <"$case-off.rate") on=$(median <"$case-on.rate")
+        echo "| $case | $off | $on | $(ratio "$on" "$off") |"
+    done
 }
 
 # flood SCRIPT CONNECTIONS HIGHEST PROBE... runs wrk, whose requests may fail, and PROBE meanwhile.
@@ -233,12 +278,12 @@ soak() {
 for number in $(seq 1000); do
     tenant=$(api "$users/tenant" --data "{\"tenantId\":\"t$number\",\"organizationName\":\"Acme\",\"realm\":\"eu\"}")
 done
-[ $# -gt 0 ] || set -- start-up rates crowds neighbours skew sizes backlog takeover soak
+[ $# -gt 0 ] || set -- start-up rates tokens crowds neighbours skew sizes backlog takeover soak
 for part in "$@"; do
     printf '\n== %s\n' "$part"
     case $part in
     start-up) start_up ;;
-    rates | crowds | neighbours | skew | sizes | backlog | takeover | soak) "$part" ;;
+    rates | tokens | crowds | neighbours | skew | sizes | backlog | takeover | soak) "$part" ;;
     *) fail "There is no part named $part." ;;
     esac
 done

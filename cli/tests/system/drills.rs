@@ -235,6 +235,13 @@ async fn a_comparison_is_one_page_in_which_a_files_name_stays_text() {
 }
 
 #[tokio::test]
+async fn issuer_down_fails_without_the_fallback() {
+    let promises = ["every bid of a known tenant succeeds"];
+    let flags = ["--broken=5", "--rate=10"];
+    assert_fails("issuer-down", "gmap.tenants.maxAge: 0", &flags, &promises).await;
+}
+
+#[tokio::test]
 async fn a_class_that_maps_to_nothing_or_a_slip_stops_the_drill_before_it_starts() {
     let folder = folder_with(&[(
         "my.yml",
