@@ -8,7 +8,7 @@ use anyhow::Result;
 use gmap_common::Service;
 use gmap_common::internal::Inspection;
 use gmap_common::internal::{Sources, TIMEOUTS};
-use gmap_properties::{Loader, retain_keys};
+use gmap_properties::{Loader, flatten, retain_keys};
 use gmap_resilience::internal::client_timeout;
 use gmap_resilience::{Policy, Registry, Settings, Warning};
 
@@ -48,7 +48,7 @@ impl Overlay {
         let is_taken: fn(&[&str]) -> bool = if takes_security {
             |key| is_taken_from_users_file(key) || matches!(key, ["spring", "security", ..])
         } else {
-            is_taken_from_users_file
+            |key| is_taken_from_users_file(key) && !matches!(key, ["gmap", _, "oauth", ..])
         };
         let with_file = |loader: Loader| retain_keys(loader.file(file), is_taken);
         let Some(instance) = self
@@ -63,6 +63,19 @@ impl Overlay {
         let registry = Registry::new(Settings::from_properties(&properties)?);
         let settings = settings_for_instance(&registry, instance)?;
         Ok(with_file(base.yaml("--instance", &settings)))
+    }
+
+    /// Whether `--instance` leaves out authentication that the file sets.
+    pub(crate) fn drops_security(&self) -> bool {
+        let Some(file) = self.config.as_ref().filter(|_| self.instance.is_some()) else {
+            return false;
+        };
+        let security = retain_keys(Loader::new().file(file), |key| {
+            matches!(key, ["spring", "security", ..])
+        });
+        security
+            .load()
+            .is_ok_and(|kept| flatten(&kept).contains("oauth2"))
     }
 
     /// The flags that give a child process the same overlay.

@@ -27,6 +27,8 @@ postgresql:
   listen: 0.0.0.0:5432
   data_dir: /var/lib/postgresql/data
   bin_dir: /usr/lib/postgresql/15/bin
+  # Otherwise a new standby waits minutes for its copy to begin.
+  basebackup: { checkpoint: fast }
   authentication:
     superuser: { username: postgres }
     replication: { username: replicator }

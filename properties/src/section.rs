@@ -330,7 +330,11 @@ impl<'b> Section<'b> {
 
     /// Quotes the value as written, since a placeholder may stand for a secret.
     fn mismatch(&self, entry: &Entry, expected: &str) -> ConfigError {
-        let written: String = entry.value.chars().take(80).collect();
+        let without_login = match (entry.value.split_once("://"), entry.value.rsplit_once('@')) {
+            (Some((scheme, _)), Some((_, place))) => format!("{scheme}://******@{place}"),
+            _ => entry.value.to_string(),
+        };
+        let written: String = without_login.chars().take(80).collect();
         let problem = format!("expected {expected}, found `{}`", written.escape_debug());
         self.error_at(entry, problem)
     }

@@ -143,6 +143,7 @@ async fn break_process(stack: &Mutex<Stack>, part: &str, mut schedule: Schedule)
         sleep(length).await;
         Stack::act(stack, repair, part).await?;
     }
+    stack.lock().await.require_running(part)?;
     Ok(schedule.caused)
 }
 

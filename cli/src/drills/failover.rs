@@ -1,5 +1,6 @@
 //! `postgres-failover`: the replicated Postgres of deploy/failover, and three ways to lose its primary.
 
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use super::docker::{Project, docker};
 /// For an election, and for a node to catch up.
 const PATIENCE: Duration = Duration::from_secs(180);
 /// How long the bids are watched on a new primary, before the old one comes back.
-pub(super) const WATCH: Duration = Duration::from_secs(8);
+const WATCH: Duration = Duration::from_secs(8);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,6 +35,13 @@ pub(super) struct Failover {
     pub(super) began: f64,
     /// When a new connection through HAProxy first committed on the new primary.
     pub(super) reachable: f64,
+}
+
+impl Failover {
+    /// The time in which its bids are judged.
+    pub(super) fn watched(&self) -> Range<f64> {
+        self.began..self.reachable + WATCH.as_secs_f64()
+    }
 }
 
 pub(super) struct Cluster {

@@ -8,7 +8,7 @@ use gmap_properties::Property;
 use gmap_resilience::RetryBudget;
 
 use super::catalog::Drill;
-use super::failover::{Failover, WATCH};
+use super::failover::Failover;
 use super::ledger::Ledger;
 use super::load::{BID, FLOOD, NEWCOMER};
 use super::outage::Caused;
@@ -108,7 +108,8 @@ pub(super) fn check(
                 .map(|failover| evidence.resumes_after(failover));
             let restarted = caused.restarted.join(", ");
             let others = [
-                evidence.quick_refusals(),
+                evidence.quick_refusals_in_each(&caused.failovers),
+                evidence.within_deadline(),
                 evidence.only_refusals(),
                 Promise::new(
                     "no service restarts",
@@ -130,6 +131,7 @@ pub(super) fn check(
                 "every bid succeeds when repeated with its key",
                 record.load(BROKEN),
             );
+            answered.held &= faults > 0;
             answered.seen += &format!(", through {faults} faults of seed {}", plan.seed);
             vec![
                 answered,
@@ -215,14 +217,15 @@ impl Evidence<'_> {
             .count();
         let unsettled = self.ledger.unsettled;
         // A short run of `chaos` may happen to defer nothing.
-        let is_tested = deferred > 0 || self.plan.drill == Drill::Chaos;
+        let is_tested = deferred > 0
+            || (self.plan.drill == Drill::Chaos && self.plan.lengths[BROKEN].as_secs() < 60);
         let seen = format!("{deferred} deferred, {unsettled} unsettled");
         Promise::new("no bid is left pending", is_tested && unsettled == 0, seen)
     }
 
     /// Until the first success after which no bid fails.
     fn resumes_after(&self, failover: &Failover) -> Promise {
-        let watched = failover.began..failover.reachable + WATCH.as_secs_f64();
+        let watched = failover.watched();
         let bids = self.record.of(BID).filter(|bid| watched.contains(&bid.due));
         let failures = bids.clone().filter(|bid| !bid.answer.is_success());
         let last_failure = failures
@@ -345,6 +348,26 @@ impl Evidence<'_> {
             "refusals are quick",
             "p50",
             percentile_ms(refusals, 0.5),
+            QUICK_MS,
+        )
+    }
+
+    fn quick_refusals_in_each(&self, failovers: &[Failover]) -> Promise {
+        let p50 = |failover: &Failover| {
+            let refusals = self
+                .record
+                .of(BID)
+                .filter(|bid| bid.answer == Answer::Refused);
+            percentile_ms(
+                refusals.filter(|bid| failover.watched().contains(&bid.due)),
+                0.5,
+            )
+        };
+        let worst = failovers.iter().filter_map(p50).reduce(f64::max);
+        at_most(
+            "refusals are quick",
+            "in the slowest failover, p50",
+            worst,
             QUICK_MS,
         )
     }

@@ -111,10 +111,14 @@ impl Stack {
             .context("this stack has no Postgres of its own")
     }
 
-    /// An error, with the end of its log, if `part` is a service that has ended without being told to.
+    /// An error if `part`, which should be running, has ended without being told to.
     pub(crate) fn require_running(&mut self, part: &str) -> Result<()> {
-        self.service(part)
-            .map_or(Ok(()), ServiceProcess::require_running)
+        if part != POSTGRES {
+            return self.service(part)?.require_running();
+        }
+        let has_lived = self.postgres_revived.is_none() && self.postgres()?.is_running();
+        ensure!(has_lived, "postgres ended by itself");
+        Ok(())
     }
 
     fn service(&mut self, name: &str) -> Result<&mut ServiceProcess> {

@@ -128,6 +128,9 @@ async fn launches(arguments: &UpArguments) -> Result<Vec<Launch>> {
     for warning in overlay::warnings(&inspections) {
         eprintln!("warning: {warning}");
     }
+    if arguments.overlay.drops_security() {
+        eprintln!("warning: with --instance, the file's spring.security keys have no effect.");
+    }
     Ok(launches)
 }
 

@@ -229,7 +229,7 @@ async fn no_filter_key_or_pending_bid_leads_to_another_tenant() {
 }
 
 #[tokio::test]
-async fn a_deleted_tenants_id_stays_taken_and_the_demo_says_why_it_is_off() {
+async fn a_deleted_tenants_id_stays_taken_and_the_admin_routes_are_no_way_round() {
     let system = Guarded::up("").await;
     let users = &system.users;
     users
@@ -251,6 +251,8 @@ async fn a_deleted_tenants_id_stays_taken_and_the_demo_says_why_it_is_off() {
         .await
         .assert(404);
 
+    let copy = system.bids.get("/actuator/caches/tenants/other").await;
+    copy.assert_problem(403, "admin-token");
     let demo = system.bids.call("POST", "/admin/monitor/demo").await;
     assert!(
         demo.assert_problem(409, "no-demo")

@@ -15,6 +15,10 @@ use gmap_core::config::{ConfigError, Section};
 pub(crate) struct Token(Option<Arc<str>>);
 
 impl Token {
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub(crate) fn read(root: &Section<'_>) -> Result<Self, ConfigError> {
         let section = root.section("gmap.admin");
         match (

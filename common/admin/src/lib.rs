@@ -56,7 +56,14 @@ pub fn add_to(
     metrics::add_routes(&mut protected, core);
     loggers::add_routes(&mut protected);
     refresh::add_route(&mut protected, core, &feed);
-    caches::add_routes(&mut protected, &caches);
+    let token = core.config.fixed(access::Token::read)?;
+    let is_a_way_round = server.authenticates() && !token.is_set();
+    if is_a_way_round {
+        tracing::warn!(
+            "authentication is on, but anyone may use the actuator and the monitor; set GMAP_ADMIN_TOKEN"
+        );
+    }
+    caches::add_routes(&mut protected, &caches, is_a_way_round);
     faults.add_routes(&mut protected);
     policies::add_routes(&mut protected, core.config.policies());
     events::add_routes(&mut protected, core);
@@ -93,7 +100,6 @@ pub fn add_to(
         sender,
     };
 
-    let token = core.config.fixed(access::Token::read)?;
     let protected = protected
         .router
         .merge(monitor.routes())

@@ -37,6 +37,12 @@ struct Waiting<I, O> {
     reply: oneshot::Sender<Result<O, DbError>>,
 }
 
+impl<I, O> Waiting<I, O> {
+    fn is_awaited(&self) -> bool {
+        !self.reply.is_closed()
+    }
+}
+
 /// Tenants take turns in it.
 struct Queue<T> {
     by_tenant: HashMap<String, VecDeque<T>>,
@@ -128,12 +134,19 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
             queue.workers -= 1;
             return None;
         }
-        Some(std::iter::from_fn(|| queue.pop()).take(MAX_BATCH).collect())
+        Some(
+            std::iter::from_fn(|| queue.pop())
+                .filter(Waiting::is_awaited)
+                .take(MAX_BATCH)
+                .collect(),
+        )
     }
 
     /// Answers the batch, or gives it back if its items must be tried one by one.
     async fn run_together(&self, batch: Vec<Waiting<I, O>>) -> Vec<Waiting<I, O>> {
-        let result = self.execute(&batch).await;
+        let Some(result) = self.execute_while_awaited(&batch).await else {
+            return Vec::new();
+        };
         let mut failure = match result {
             Ok(mut outputs) => {
                 for (place, waiting) in batch.into_iter().enumerate() {
@@ -155,6 +168,20 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
         Vec::new()
     }
 
+    /// `None` once all have left, which frees the worker from a connection that has fallen silent.
+    async fn execute_while_awaited(
+        &self,
+        batch: &[Waiting<I, O>],
+    ) -> Option<Result<HashMap<usize, O>, DbError>> {
+        let mut execution = self.execute(batch);
+        while batch.iter().any(Waiting::is_awaited) {
+            if let Ok(result) = tokio::time::timeout(STUCK_AFTER, &mut execution).await {
+                return Some(result);
+            }
+        }
+        None
+    }
+
     /// The outputs of those who still wait once there is a connection, by their place in `batch`.
     fn execute<'a>(
         &'a self,
@@ -165,7 +192,7 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
             let mut places = Vec::new();
             let mut items = Vec::new();
             for (place, waiting) in batch.iter().enumerate() {
-                if !waiting.reply.is_closed() {
+                if waiting.is_awaited() {
                     places.push(place);
                     items.push(&waiting.item);
                 }

@@ -18,6 +18,12 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// Every caller while authentication is off.
+    pub(crate) const UNVERIFIED: Self = Self {
+        tenant: None,
+        is_verified: false,
+    };
+
     /// The one tenant whose data it may touch; `None` if it may touch everyone's.
     pub fn tenant(&self) -> Option<&Key> {
         self.tenant.as_ref()

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use futures_util::future::join_all;
+use gmap_common::ServiceBuilder;
 use gmap_common::config::Loader;
-use gmap_common::testing::{TestIssuer, TestService, until};
+use gmap_common::testing::{Api, TestIssuer, TestService, until};
 use serde_json::{Value, json};
+use utoipa_axum::router::OpenApiRouter;
 
 use crate::sample::{SAMPLE, start, start_with_stub};
 
@@ -95,6 +97,11 @@ async fn a_route_is_closed_until_it_says_who_may_call_it() {
     let acme = issuer.token(json!({ "org": "acme" }));
     assert_eq!(status(&service, &acme).await, 403);
     service.get("/open").await.assert(200);
+    service
+        .get("/any-token")
+        .token(&acme)
+        .await
+        .assert_problem(403, "other-tenant");
     assert_eq!(service.get("/own/x").token(&acme).await.text, "acme");
     service
         .call("HEAD", "/own/x")
@@ -215,6 +222,10 @@ async fn settings_that_would_leave_a_service_open_stop_it() {
         ("{ issuer-uri: 'http://127.0.0.1:1' }", "audiences"),
         ("{ audiences: gmap }", "issuer-uri"),
         ("{ issuer-url: 'http://127.0.0.1:1' }", "issuer-url"),
+        (
+            "{ issuer-uri: 'https://me:s3cret@login.example', audiences: gmap }",
+            "no login",
+        ),
         ("{ issuer-uri: login.example, audiences: gmap }", "https://"),
     ] {
         let yaml = format!("spring.security.oauth2.resourceserver.jwt: {jwt}");
@@ -222,6 +233,28 @@ async fn settings_that_would_leave_a_service_open_stop_it() {
             .yaml("sample", SAMPLE.config)
             .yaml("test", &yaml);
         let error = SAMPLE.inspect(loader).await.err().unwrap().to_string();
-        assert!(error.contains(named), "{error}");
+        assert!(
+            error.contains(named) && !error.contains("s3cret"),
+            "{error}"
+        );
     }
+}
+
+#[tokio::test]
+async fn a_services_own_fallback_is_closed_too() {
+    let issuer = TestIssuer::start(HOUR).await;
+    let yaml = issuer.settings()
+        + "logging.level.root: OFF\nserver: { port: 0, servlet.context-path: /files }";
+    let running = ServiceBuilder::new("files", "")
+        .start(Loader::new().yaml("test", &yaml), async |_| {
+            Ok(OpenApiRouter::new().fallback(async || "a file"))
+        })
+        .await
+        .unwrap();
+    let api = Api::new(&format!("http://{}/files", running.address));
+    api.get("/any").await.assert(401);
+    until("it has the keys", async || {
+        api.get("/any").token(&operator(&issuer)).await.text == "a file"
+    })
+    .await;
 }

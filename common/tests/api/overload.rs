@@ -162,27 +162,30 @@ async fn a_tenants_refusals_do_not_use_up_the_address_that_it_shares() {
 }
 
 #[tokio::test]
-async fn one_tenant_leaves_a_quarter_of_the_limit_to_the_others() {
-    let service = start("gmap.shedding.reads: 16").await;
+async fn one_tenant_gets_nothing_of_the_others_shed() {
+    let service = start("gmap.shedding.lists: 16").await;
     let stall = || service.get("/tenants/noisy/stalls/60000").spawn();
     let calls: Vec<_> = (0..20).map(|_| stall()).collect();
-    until("all but twelve are refused", async || {
-        calls.iter().filter(|call| call.is_finished()).count() == 8
+    until("all but fourteen are refused", async || {
+        calls.iter().filter(|call| call.is_finished()).count() == 6
     })
     .await;
-    service.get("/tenants/quiet").await.assert(200);
+    service.get("/things").await.assert(200);
     let refused = service.get("/tenants/noisy").await;
     refused.assert_problem(503, "overloaded");
 }
 
 #[tokio::test]
 async fn the_limit_falls_while_requests_are_slow_and_then_comes_back() {
-    let service = start("gmap.server.deadline: 400ms").await;
+    let service =
+        start("gmap: { server.deadline: 400ms, throttle.tenant.overrides.noisy.hard: 1/h }").await;
     let limit = async || service.meter("gmap.requests.limit").await;
     assert_eq!(limit().await, 512.0);
     for (stall, expected) in [(0, 512.0), (60_000, 32.0), (0, 512.0)] {
         until("the limit has followed", async || {
             service.get(&format!("/tenants/acme/stalls/{stall}")).await;
+            // Its quick refusals must not hide that.
+            statuses(&service, "/tenants/noisy", "", 10).await;
             limit().await == expected
         })
         .await;

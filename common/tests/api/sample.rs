@@ -70,6 +70,7 @@ fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
         .route("/other/{step}", any(call_other))
         .routes(routes!(open))
         .routes(routes!(own))
+        .routes(routes!(any_token))
         .route("/prepared", get(select_all_things))
         .route("/sql", post(run_sql));
     Ok(routes.with_state(parts))
@@ -77,6 +78,11 @@ fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
 
 #[utoipa::path(get, path = "/open", security(()))]
 async fn open() {}
+
+#[utoipa::path(get, path = "/any-token", security(("bearer" = [])))]
+async fn any_token(caller: Caller) -> ApiResult<()> {
+    caller.require("other")
+}
 
 #[utoipa::path(get, path = "/own/{named}", params(("named" = String, Path)), security(("bearer" = ["tenant"])))]
 async fn own(

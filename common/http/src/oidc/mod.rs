@@ -31,7 +31,12 @@ pub fn verifier(
     let Some(settings) = core.config.fixed(ResourceServer::read)? else {
         return Ok(None);
     };
-    let provider = Provider::new(clients, &settings.keys)?;
+    // The keys may come from a plain address inside the cluster, and tokens from the issuer's own.
+    let secure_issuer = settings
+        .issuer
+        .as_deref()
+        .filter(|url| url.starts_with("https"));
+    let provider = Provider::new(clients, secure_issuer.unwrap_or(settings.keys.url()))?;
     Ok(Some(Verifier::start(core, provider, settings)))
 }
 
@@ -46,7 +51,7 @@ pub fn sign_in(
         .config
         .fixed(move |root| Registration::read(root, dependency))?
     {
-        let provider = Provider::new(clients, &registration.tokens)?;
+        let provider = Provider::new(clients, registration.tokens.url())?;
         client.use_credentials(OwnToken::start(core, provider, registration));
     }
     Ok(())

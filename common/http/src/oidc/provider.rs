@@ -17,11 +17,11 @@ const TIME_LIMIT: Duration = Duration::from_secs(3);
 pub(super) struct Provider(Client);
 
 impl Provider {
-    pub(super) fn new(clients: &mut Clients, endpoint: &Endpoint) -> Result<Self, ConfigError> {
+    /// Its client trusts certificates only if `url` is https.
+    pub(super) fn new(clients: &mut Clients, url: &str) -> Result<Self, ConfigError> {
         if let Some(client) = clients.find(NAME) {
             return Ok(Self(client));
         }
-        let (Endpoint::At(url) | Endpoint::OfIssuer(url)) = endpoint;
         let mut config = TimeLimiterConfig::default();
         config.timeout_duration = TIME_LIMIT;
         // No retry and no breaker: there is one call at a time, and its loop has pauses of its own.

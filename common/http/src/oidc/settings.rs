@@ -14,6 +14,11 @@ pub(super) enum Endpoint {
 }
 
 impl Endpoint {
+    pub(super) fn url(&self) -> &str {
+        let (Self::At(url) | Self::OfIssuer(url)) = self;
+        url
+    }
+
     fn read(
         section: &Section<'_>,
         key: &str,
@@ -50,6 +55,9 @@ impl ResourceServer {
             }
             root.warn(&unread.key, format!("ignored: {problem}."));
         }
+        if keys.is_none() {
+            warn_of_misplaced_keys(root);
+        }
         match keys {
             None if audiences.is_empty() => Ok(None),
             None => Err(jwt.error(
@@ -66,6 +74,20 @@ impl ResourceServer {
                 audiences,
                 tenant_claim,
             })),
+        }
+    }
+}
+
+fn warn_of_misplaced_keys(root: &Section<'_>) {
+    for unread in root.section("spring.security").unread() {
+        let key = unread.key.to_lowercase();
+        if key.contains("issuer") || key.contains("jwk") {
+            root.warn(
+                &unread.key,
+                format!(
+                    "authentication is off; only {JWT}.issuer-uri or .jwk-set-uri turns it on."
+                ),
+            );
         }
     }
 }

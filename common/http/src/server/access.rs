@@ -76,7 +76,11 @@ fn caller(grants: &Grants, requirements: &[Requirement]) -> ApiResult<Caller> {
     let has = |scope: &str| grants.scopes.iter().any(|granted| granted == scope);
     let is_met = |as_tenant: bool| {
         requirements.iter().any(|requirement| {
-            let mut scopes = requirement.values().flatten();
+            let mut scopes = requirement.values().flatten().peekable();
+            // "Any token" must not come to mean everyone's data.
+            if scopes.peek().is_none() {
+                return as_tenant;
+            }
             scopes.all(|scope| {
                 if scope == TENANT {
                     as_tenant

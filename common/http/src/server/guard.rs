@@ -43,7 +43,7 @@ pub(super) async fn handle(
     let original = request.extensions().get::<OriginalUri>();
     let uri = original.map_or(request.uri(), |original| original).clone();
     let response = guard.admit(request, next).await.into_response();
-    if is_for_load(&response) {
+    if invites_a_flood(&response) {
         guard.pace().await;
     }
     tracing::info!(
@@ -57,9 +57,18 @@ pub(super) async fn handle(
 }
 
 /// Whether it is a refusal that a client may answer by coming straight back.
-fn is_for_load(response: &Response) -> bool {
+fn invites_a_flood(response: &Response) -> bool {
     let kind = response.extensions().get::<ProblemKind>();
-    matches!(kind, Some(ProblemKind("throttled" | "overloaded")))
+    matches!(
+        kind,
+        Some(ProblemKind("throttled" | "overloaded" | "invalid-token"))
+    )
+}
+
+/// Quick refusals would hide how slow the admitted work is.
+fn shows_our_speed(response: &Response, deadline: Deadline) -> bool {
+    let was_cut_short = deadline.is_callers && response.status() == StatusCode::GATEWAY_TIMEOUT;
+    !(response.status().is_client_error() || invites_a_flood(response) || was_cut_short)
 }
 
 impl Guard {
@@ -73,26 +82,29 @@ impl Guard {
             Some(access) => {
                 let caller = access.admit(request.method(), pattern, request.headers());
                 let caller = timeout_at(deadline.at, caller).await;
-                let caller = caller.map_err(|_| ApiError::deadline_exceeded())??;
-                let tenant = caller.as_ref().and_then(Caller::tenant);
-                self.throttle.admit_verified(&mut admission, tenant)?;
-                caller
+                caller.map_err(|_| ApiError::deadline_exceeded())??
             }
-            None => Some(Caller {
-                tenant: None,
-                is_verified: false,
-            }),
+            None => Some(Caller::UNVERIFIED),
         };
+        let slot = self.shedder.admit(admission.priority);
+        let slot = slot.inspect_err(|_| self.throttle.refund(&admission))?;
+        if self.access.is_some() {
+            let tenant = caller.as_ref().and_then(Caller::tenant);
+            self.throttle.admit_verified(&mut admission, tenant)?;
+        }
         if let Some(caller) = caller {
             request.extensions_mut().insert(caller);
         }
-        let slot = self.shedder.admit(admission.priority);
-        let slot = slot.inspect_err(|_| self.throttle.refund(&admission))?;
 
         let answer = timeout_at(deadline.at, admission.scope(self.answer(request, next)));
         let (answer, elsewhere) = Elsewhere::measure(answer).await;
-        slot.finish_excusing(elsewhere);
-        answer.map_err(|_| ApiError::deadline_exceeded())?
+        let response = answer
+            .unwrap_or_else(|_| Err(ApiError::deadline_exceeded()))
+            .into_response();
+        if shows_our_speed(&response, deadline) {
+            slot.finish_excusing(elsewhere);
+        }
+        Ok(response)
     }
 
     /// Holds a refusal back if there is a flood of them, but not until the request's deadline.

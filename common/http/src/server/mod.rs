@@ -112,10 +112,15 @@ impl Server {
             large_answers: LargeAnswers::new(),
             pacer: Pacer::new(),
         };
-        if !routes.has_routes() {
-            return routes;
+        let layer = from_fn_with_state(Arc::new(guard), guard::handle);
+        if self.authenticates() {
+            // Unlike `route_layer`, this also closes a fallback of the service's own.
+            routes.layer(layer)
+        } else if routes.has_routes() {
+            routes.route_layer(layer)
+        } else {
+            routes
         }
-        routes.route_layer(from_fn_with_state(Arc::new(guard), guard::handle))
     }
 
     /// Gives a request its id, trace and deadline.

@@ -33,6 +33,9 @@ const PRIORITIES: [(&str, u32, u32); 4] = [
     ("essential", 640, 16),
 ];
 
+/// A lower limit is too small to divide among tenants.
+const MIN_SHARED_LIMIT: u32 = 16;
+
 struct Watermarks {
     /// By priority; 0 is no limit.
     limits: [u32; 4],
@@ -148,8 +151,7 @@ impl Shedder {
 
     /// Whether a request of some priority would be refused now.
     pub fn is_shedding(&self) -> bool {
-        let mut limits = (0..PRIORITIES.len()).filter_map(|priority| self.limit(priority));
-        limits.any(|limit| self.in_flight.in_use() >= limit)
+        self.limits().any(|limit| self.in_flight.in_use() >= limit)
     }
 
     pub(super) fn paces_refusals(&self) -> bool {
@@ -166,16 +168,21 @@ impl Shedder {
         slot.map_err(|_| self.refuse(priority, "too many requests are in progress"))
     }
 
-    /// One tenant leaves about a quarter of the limit to the others.
+    /// One tenant stays below the lowest limit, so that it gets nothing of the others' shed.
     pub(super) fn admit_tenant(
         self: &Arc<Self>,
         tenant_id: &str,
         priority: Priority,
     ) -> ApiResult<Share> {
-        let limit = self.limit(priority as usize).unwrap_or(u32::MAX);
+        let lowest = self
+            .limits()
+            .filter(|limit| *limit >= MIN_SHARED_LIMIT)
+            .min();
+        // More than may wait for a dependency, so that the rest still reach their fallback.
+        let share = lowest.map_or(u32::MAX, |lowest| lowest * 7 / 8);
         let mut by_tenant = self.by_tenant.lock();
         match by_tenant.get_mut(tenant_id) {
-            Some(count) if *count >= limit - limit / 16 * 4 => {
+            Some(count) if *count >= share => {
                 return Err(self.refuse(
                     priority,
                     "too many of this tenant's requests are in progress",
@@ -188,6 +195,10 @@ impl Shedder {
             shedder: Arc::clone(self),
             tenant_id: tenant_id.to_owned(),
         })
+    }
+
+    fn limits(&self) -> impl Iterator<Item = u32> {
+        (0..PRIORITIES.len()).filter_map(|priority| self.limit(priority))
     }
 
     /// The watermark, or less while requests are slow.
