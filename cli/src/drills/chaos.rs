@@ -1,6 +1,7 @@
 //! `chaos`: every part and every link between them fails now and then, each on its own schedule.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,21 +16,11 @@ use tokio::time::{Instant, sleep};
 use super::api::{BIDSERVICE, USERSERVICE};
 use crate::stack::{Action, Launch, POSTGRES, Stack};
 
-/// In milliseconds: the longest calm between two faults of a part, and the longest fault.
-struct Pace {
-    calm: u64,
-    fault: u64,
-}
-
-/// For a part without which no bid is taken. The three of them leave about half of the time.
-const VITAL: Pace = Pace {
-    calm: 12_000,
-    fault: 1500,
-};
-const OTHER: Pace = Pace {
-    calm: 4000,
-    fault: 3000,
-};
+/// In milliseconds, as are the next two.
+const FAULT_LENGTHS: Range<u64> = 50..1500;
+/// Between two faults of a part without which no bid is taken. The three leave about half of the time.
+const VITAL_CALM: u64 = 12_000;
+const OTHER_CALM: u64 = 6000;
 
 /// How often each kind of fault was caused, such as `kill postgres`.
 pub(super) type Tally = BTreeMap<String, u64>;
@@ -77,7 +68,7 @@ pub(super) async fn run(
     let mut random = Rng::with_seed(seed);
     let mut schedule = |is_vital| Schedule {
         random: random.fork(),
-        pace: if is_vital { VITAL } else { OTHER },
+        longest_calm: if is_vital { VITAL_CALM } else { OTHER_CALM },
         end,
         caused: Tally::new(),
     };
@@ -94,7 +85,7 @@ pub(super) async fn run(
 
 struct Schedule {
     random: Rng,
-    pace: Pace,
+    longest_calm: u64,
     end: Instant,
     caused: Tally,
 }
@@ -106,17 +97,14 @@ impl Schedule {
         kinds: &[&'static str],
         victim: &str,
     ) -> Option<(&'static str, Duration)> {
-        let calm = Duration::from_millis(self.random.u64(..self.pace.calm));
+        let calm = Duration::from_millis(self.random.u64(..self.longest_calm));
         if Instant::now() + calm >= self.end {
             return None;
         }
         sleep(calm).await;
         let kind = *self.random.choice(kinds)?;
         *self.caused.entry(format!("{kind} {victim}")).or_default() += 1;
-        Some((
-            kind,
-            Duration::from_millis(self.random.u64(50..self.pace.fault)),
-        ))
+        Some((kind, Duration::from_millis(self.random.u64(FAULT_LENGTHS))))
     }
 }
 
