@@ -6,6 +6,7 @@ mod chaos;
 mod compose;
 mod crowd;
 mod docker;
+mod evidence;
 mod failover;
 mod init;
 mod ledger;

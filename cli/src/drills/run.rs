@@ -13,11 +13,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::api::USERSERVICE;
 use super::catalog::Drill;
 use super::crowd::Crowd;
+use super::evidence::{Evidence, seconds_until_all};
 use super::ledger::Ledger;
 use super::load::{self, Bidder, LABELS};
 use super::outage::{Caused, Outage};
 use super::plan::{BROKEN, PHASES, Plan};
-use super::promises::{self, seconds_until_all};
+use super::promises;
 use super::setup::Setup;
 use super::target::Target;
 use super::watch::watch;
@@ -115,7 +116,14 @@ fn judge(plan: &Plan, setup: &Setup, record: Record, ledger: &Ledger, caused: &C
     let mut figures = Figures::of(&record);
     // Here it is known which bids were live, so recovery need not be told from the calls.
     figures.seconds_to_recover = seconds_until_all(&record, |answer| answer == Answer::Success);
-    let promises = promises::check(plan, setup, &record, &figures, ledger, caused);
+    let evidence = Evidence {
+        plan,
+        setup,
+        record: &record,
+        figures: &figures,
+        ledger,
+    };
+    let promises = promises::check(&evidence, caused);
     let samples = record.samples.iter();
     let bids = samples
         .filter(|sample| usize::from(sample.phase) == BROKEN && sample.traffic != Traffic::Probe);
