@@ -1,6 +1,7 @@
 //! Runs whatever is waiting as one statement. In a batch, a row costs Postgres a tenth as much.
 //!
-//! Nothing waits for company: a batch is what arrived while the last ones ran.
+//! Nothing waits for company: a batch is what arrived while the last one ran. One worker leads,
+//! since more would only make the batches smaller. If its statement is slow, another takes over.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -9,16 +10,14 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use sqlx::PgConnection;
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use crate::error::DbError;
 use crate::pool::Pool;
 
 const MAX_BATCH: usize = 256;
-/// More would only make the batches smaller.
-const WORKERS: usize = 2;
-/// An item that has waited this long starts a further worker, since the others may be stuck.
-const STUCK_AFTER: Duration = Duration::from_millis(100);
+const SLOW: Duration = Duration::from_millis(50);
 const MAX_WORKERS: usize = 12;
 
 type Statement<I, O> =
@@ -48,6 +47,7 @@ struct Queue<T> {
     by_tenant: HashMap<String, VecDeque<T>>,
     turns: VecDeque<String>,
     workers: usize,
+    has_leader: bool,
 }
 
 impl<T> Queue<T> {
@@ -56,6 +56,7 @@ impl<T> Queue<T> {
             by_tenant: HashMap::new(),
             turns: VecDeque::new(),
             workers: 0,
+            has_leader: false,
         }
     }
 
@@ -93,93 +94,34 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
 
     /// If this is dropped before the item's statement begins, the item is left out.
     pub async fn run(self: &Arc<Self>, tenant: &str, item: I) -> Result<O, DbError> {
-        let (reply, mut answer) = oneshot::channel();
+        let (reply, answer) = oneshot::channel();
         self.queue.lock().push(tenant, Waiting { item, reply });
-        self.start_worker(WORKERS);
-        loop {
-            match tokio::time::timeout(STUCK_AFTER, &mut answer).await {
-                Ok(answer) => {
-                    return answer.unwrap_or_else(|_| {
-                        Err(DbError::Unavailable("the batch was dropped".to_owned()))
-                    });
-                }
-                Err(_) => self.start_worker(MAX_WORKERS),
-            }
-        }
+        self.find_leader();
+        let dropped = |_| Err(DbError::Unavailable("the batch was dropped".to_owned()));
+        answer.await.unwrap_or_else(dropped)
     }
 
-    fn start_worker(self: &Arc<Self>, limit: usize) {
+    fn find_leader(self: &Arc<Self>) {
         let mut queue = self.queue.lock();
-        if queue.workers < limit && !queue.turns.is_empty() {
-            queue.workers += 1;
-            tokio::spawn(Arc::clone(self).work());
+        if queue.has_leader || queue.workers == MAX_WORKERS || queue.turns.is_empty() {
+            return;
         }
-    }
-
-    async fn work(self: Arc<Self>) {
-        let mut is_first = true;
-        while let Some(batch) = self.next_batch(is_first) {
-            is_first = false;
-            // Postgres has refused one item, and undone them all.
-            for waiting in self.run_together(batch).await {
-                self.run_together(vec![waiting]).await;
-            }
-        }
-    }
-
-    /// `None` ends the worker.
-    fn next_batch(&self, is_first: bool) -> Option<Vec<Waiting<I, O>>> {
-        let mut queue = self.queue.lock();
-        if queue.turns.is_empty() || (queue.workers > WORKERS && !is_first) {
-            queue.workers -= 1;
-            return None;
-        }
-        Some(
-            std::iter::from_fn(|| queue.pop())
-                .filter(Waiting::is_awaited)
-                .take(MAX_BATCH)
-                .collect(),
-        )
-    }
-
-    /// Answers the batch, or gives it back if its items must be tried one by one.
-    async fn run_together(&self, batch: Vec<Waiting<I, O>>) -> Vec<Waiting<I, O>> {
-        let Some(result) = self.execute_while_awaited(&batch).await else {
-            return Vec::new();
+        // There is none while the process ends.
+        let Ok(runtime) = Handle::try_current() else {
+            return;
         };
-        let mut failure = match result {
-            Ok(mut outputs) => {
-                for (place, waiting) in batch.into_iter().enumerate() {
-                    if let Some(output) = outputs.remove(&place) {
-                        let _ = waiting.reply.send(Ok(output));
-                    }
-                }
-                return Vec::new();
+        queue.has_leader = true;
+        queue.workers += 1;
+        drop(queue);
+        let batcher = Arc::clone(self);
+        runtime.spawn(async move {
+            Worker {
+                batcher,
+                leads: true,
             }
-            Err(DbError::Failed(_)) if batch.len() > 1 => return batch,
-            Err(error) => error,
-        };
-        for waiting in batch {
-            let next = copy_of(&failure);
-            let _ = waiting
-                .reply
-                .send(Err(std::mem::replace(&mut failure, next)));
-        }
-        Vec::new()
-    }
-
-    /// `None` once all have left, which frees the worker from a connection that has fallen silent.
-    async fn execute_while_awaited(
-        &self,
-        batch: &[Waiting<I, O>],
-    ) -> Option<Result<HashMap<usize, O>, DbError>> {
-        let mut execution = self.execute(batch);
-        while batch.iter().any(Waiting::is_awaited) {
-            if let Ok(result) = tokio::time::timeout(STUCK_AFTER, &mut execution).await {
-                return Some(result);
-            }
-        }
-        None
+            .work()
+            .await
+        });
     }
 
     /// The outputs of those who still wait once there is a connection, by their place in `batch`.
@@ -200,6 +142,84 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
             let outputs = statement(db, &items).await?;
             Ok(places.into_iter().zip(outputs).collect())
         }))
+    }
+}
+
+struct Worker<I: Send + Sync + 'static, O: Send + 'static> {
+    batcher: Arc<Batcher<I, O>>,
+    leads: bool,
+}
+
+impl<I: Send + Sync + 'static, O: Send + 'static> Worker<I, O> {
+    async fn work(mut self) {
+        while let Some(batch) = self.next_batch() {
+            // Postgres has refused one item, and undone them all.
+            for waiting in self.run_together(batch).await {
+                self.step_down();
+                self.run_together(vec![waiting]).await;
+            }
+        }
+    }
+
+    fn next_batch(&self) -> Option<Vec<Waiting<I, O>>> {
+        let mut queue = self.leads.then(|| self.batcher.queue.lock())?;
+        let awaited = std::iter::from_fn(|| queue.pop()).filter(Waiting::is_awaited);
+        Some(Vec::from_iter(awaited.take(MAX_BATCH))).filter(|batch| !batch.is_empty())
+    }
+
+    fn step_down(&mut self) {
+        if std::mem::take(&mut self.leads) {
+            self.batcher.queue.lock().has_leader = false;
+        }
+        self.batcher.find_leader();
+    }
+
+    /// Answers the batch, or gives it back if its items must be tried one by one.
+    async fn run_together(&mut self, batch: Vec<Waiting<I, O>>) -> Vec<Waiting<I, O>> {
+        match self.execute_while_awaited(&batch).await {
+            Some(Ok(mut outputs)) => {
+                for (place, waiting) in batch.into_iter().enumerate() {
+                    if let Some(output) = outputs.remove(&place) {
+                        let _ = waiting.reply.send(Ok(output));
+                    }
+                }
+            }
+            Some(Err(DbError::Failed(_))) if batch.len() > 1 => return batch,
+            Some(Err(mut failure)) => {
+                for waiting in batch {
+                    let next = copy_of(&failure);
+                    let _ = waiting
+                        .reply
+                        .send(Err(std::mem::replace(&mut failure, next)));
+                }
+            }
+            None => {}
+        }
+        Vec::new()
+    }
+
+    /// `None` once all have left, which frees the worker from a connection that has fallen silent.
+    async fn execute_while_awaited(
+        &mut self,
+        batch: &[Waiting<I, O>],
+    ) -> Option<Result<HashMap<usize, O>, DbError>> {
+        let batcher = Arc::clone(&self.batcher);
+        let mut execution = batcher.execute(batch);
+        while batch.iter().any(Waiting::is_awaited) {
+            match tokio::time::timeout(SLOW, &mut execution).await {
+                Ok(result) => return Some(result),
+                Err(_) => self.step_down(),
+            }
+        }
+        None
+    }
+}
+
+/// Also after a panic, and for an item that came just as the worker found none.
+impl<I: Send + Sync + 'static, O: Send + 'static> Drop for Worker<I, O> {
+    fn drop(&mut self) {
+        self.batcher.queue.lock().workers -= 1;
+        self.step_down();
     }
 }
 

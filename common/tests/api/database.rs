@@ -296,3 +296,23 @@ async fn a_statement_in_a_transaction_outlives_a_change_of_its_table() {
         .await;
     service.get("/prepared").await.assert(200);
 }
+
+#[tokio::test]
+async fn a_batch_that_panics_or_hangs_stops_no_other_and_ends_when_its_callers_leave() {
+    let service = start("gmap.server.deadline: 10m").await;
+    for _ in 0..20 {
+        sql(&service, "batch", "panic").await.assert(503);
+    }
+    let sleepers = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    let hung = sql(&service, "batch", "SELECT pg_sleep(600)").spawn();
+    until("it hangs", async || {
+        service.database.number(sleepers).await == 1
+    })
+    .await;
+    sql(&service, "batch", "SELECT 1").await.assert(200);
+    hung.abort();
+    until("it has ended", async || {
+        service.database.number(sleepers).await == 0
+    })
+    .await;
+}

@@ -1,5 +1,6 @@
 //! The service under test. Its routes do whatever a test asks.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
@@ -7,7 +8,7 @@ use axum::http::Method;
 use axum::routing::{any, get, post};
 use gmap_common::client::{Client, Reply, Request};
 use gmap_common::config::ConfigError;
-use gmap_common::database::Database;
+use gmap_common::database::{Batcher, Database};
 use gmap_common::extract::{Json, Path};
 use gmap_common::server::{Caller, Throttle};
 use gmap_common::tasks::TaskError;
@@ -35,6 +36,7 @@ struct Parts {
     database: Database,
     throttle: Throttle,
     other: Client,
+    batcher: Arc<Batcher<String, ()>>,
 }
 
 fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
@@ -42,6 +44,9 @@ fn build(app: &mut App) -> Result<OpenApiRouter, ConfigError> {
         database: app.database.clone(),
         throttle: app.throttle.clone(),
         other: app.client("other")?,
+        batcher: Batcher::new(app.database.reads(), |db, texts| {
+            Box::pin(run_all(db, texts))
+        }),
     };
     if app
         .config
@@ -121,18 +126,21 @@ async fn call_other(
 
 #[derive(Deserialize)]
 struct Sql {
-    /// `reads`, `jobs`, or the tenant that writes.
+    /// `reads`, `jobs`, `batch`, or the tenant that writes.
     pool: String,
     text: String,
 }
 
 async fn run_sql(
-    State(Parts { database, .. }): State<Parts>,
+    State(Parts {
+        database, batcher, ..
+    }): State<Parts>,
     Json(sql): Json<Sql>,
 ) -> ApiResult<()> {
     let pool = match sql.pool.as_str() {
         "reads" => database.reads().clone(),
         "jobs" => database.jobs().clone(),
+        "batch" => return Ok(batcher.run("", sql.text).await?),
         tenant => database.writes(tenant),
     };
     Ok(pool
@@ -140,6 +148,14 @@ async fn run_sql(
             db.execute(AssertSqlSafe(sql.text.clone())).await.map(drop)
         })
         .await?)
+}
+
+async fn run_all(db: &mut PgConnection, texts: &[&String]) -> sqlx::Result<Vec<()>> {
+    for text in texts {
+        assert_ne!(*text, "panic");
+        db.execute(AssertSqlSafe(text.to_string())).await?;
+    }
+    Ok(vec![(); texts.len()])
 }
 
 async fn select_all_things(State(parts): State<Parts>) -> ApiResult<()> {
