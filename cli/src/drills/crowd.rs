@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use gmap_drill::engine::{Client, Recorder};
 use gmap_drill::record::Traffic;
@@ -15,6 +16,8 @@ use super::load::Bidder;
 const FIRST_NUMBER: u64 = 1 << 40;
 /// Each bid is remembered until the end.
 const MAX_BIDS: u64 = 5_000_000;
+/// Thousands that connect in one instant hold up the drill's own probes, which share their threads.
+const BETWEEN_ARRIVALS: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 pub(super) struct Crowd {
@@ -31,10 +34,13 @@ impl Crowd {
         bidder: &Arc<Bidder>,
         recorder: &Arc<Recorder>,
     ) {
+        let mut arrival = tokio::time::Instant::now();
         while self.clients.len() < size {
+            arrival += BETWEEN_ARRIVALS;
             let (bidder, recorder) = (Arc::clone(bidder), Arc::clone(recorder));
             let (sent, leave) = (Arc::clone(&self.sent), self.leave.clone());
             self.clients.spawn(async move {
+                tokio::time::sleep_until(arrival).await;
                 while !leave.is_cancelled() && sent.load(Relaxed) < MAX_BIDS {
                     let number = FIRST_NUMBER + sent.fetch_add(1, Relaxed);
                     Arc::clone(&bidder)
