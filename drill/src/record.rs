@@ -50,7 +50,7 @@ pub enum Traffic {
     Load,
     /// A part of the load that some promise singles out.
     MarkedLoad,
-    /// Other clients' requests, which only the charts show.
+    /// Other clients' requests, which count only in the charts and in the calls per request.
     Noise,
     /// Requests that only some promise looks at.
     Probe,
