@@ -16,7 +16,12 @@ ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "deploy/monitoring"
 PROMETHEUS = "127.0.0.1:19090"
 # An outage of userservice must lift these above zero. Any other panel need only have data.
-MOVED = {"Replicas with an open breaker", "Share of stale bids", "Pending bids", "Age of the oldest pending bid"}
+MOVED = {
+    "Replicas with an open breaker",
+    "Share of stale bids",
+    "Pending bids",
+    "Age of the oldest pending bid",
+}
 
 
 def ask(path: str, **parameters: object) -> Any:
@@ -29,13 +34,17 @@ def service_ports(drill: int) -> dict[str, str]:
     """The drill chooses them, and tells its children."""
     ports: dict[str, str] = {}
     for _ in range(600):
-        children = subprocess.run(["pgrep", "--parent", str(drill)], capture_output=True, text=True, check=False)
+        children = subprocess.run(
+            ["pgrep", "--parent", str(drill)], capture_output=True, text=True, check=False
+        )
         for child in children.stdout.split():
             try:
                 environment = Path(f"/proc/{child}/environ").read_text()
             except OSError:
                 continue
-            ports.update((name, port) for port, name in re.findall(r"http://127.0.0.1:(\d+)/(\w+)", environment))
+            ports.update(
+                (name, port) for port, name in re.findall(r"http://127.0.0.1:(\d+)/(\w+)", environment)
+            )
         if ports:
             return ports
         time.sleep(0.1)
@@ -72,7 +81,11 @@ def main(work: Path) -> None:
         settings = (FOLDER / "prometheus.yml").read_text().replace("alerts.yml", str(FOLDER / "alerts.yml"))
         settings = settings.replace("8080", ports["userservice"]).replace("8081", ports["bidservice"])
         (work / "prometheus.yml").write_text(settings)
-        flags = [f"--config.file={work}/prometheus.yml", f"--storage.tsdb.path={work}/data", "--log.level=error"]
+        flags = [
+            f"--config.file={work}/prometheus.yml",
+            f"--storage.tsdb.path={work}/data",
+            "--log.level=error",
+        ]
         with subprocess.Popen(["prometheus", f"--web.listen-address={PROMETHEUS}", *flags]) as prometheus:
             try:
                 if drill.wait() != 0:

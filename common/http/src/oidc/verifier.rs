@@ -40,8 +40,13 @@ pub(super) struct Verifier {
 struct Trust {
     keys: Keys,
     fetched: Instant,
-    /// By their hashes, with their expiry.
-    passed: Mutex<LruCache<Vec<u8>, (Arc<Grants>, u64)>>,
+    /// By their hashes.
+    passed: Mutex<LruCache<Vec<u8>, Passed>>,
+}
+
+struct Passed {
+    grants: Arc<Grants>,
+    expiry: u64,
 }
 
 impl Verifier {
@@ -73,7 +78,7 @@ impl Verifier {
         }
         let hash = digest(&SHA256, token.as_bytes());
         if let Some(trust) = self.trust.current()
-            && let Some((grants, expiry)) = trust.passed.lock().get(hash.as_ref())
+            && let Some(Passed { grants, expiry }) = trust.passed.lock().get(hash.as_ref())
             && get_current_timestamp() <= expiry.saturating_add(LEEWAY_SECONDS)
         {
             return Ok(Arc::clone(grants));
@@ -87,7 +92,10 @@ impl Verifier {
         let claims = self.claims(token, &header, &trust.keys)?;
         let grants = Arc::new(self.grants(&claims));
         let expiry = claims["exp"].as_f64().unwrap_or_default() as u64;
-        let passed = (Arc::clone(&grants), expiry);
+        let passed = Passed {
+            grants: Arc::clone(&grants),
+            expiry,
+        };
         trust.passed.lock().put(hash.as_ref().to_vec(), passed);
         Ok(grants)
     }
