@@ -101,12 +101,8 @@ impl Figures {
                 show_millis(phase.p99_ms)
             );
             rows.insert(format!("{name}: p50 / p99"), latency);
-            // The calls that other clients caused cannot be told from the load's.
-            let others = record.of(Traffic::Noise);
-            let others = others.filter(|sample| usize::from(sample.phase) == index);
-            let requests = phase.sent + others.count();
             for calls in &record.dependencies {
-                let each = calls.by_phase[index] as f64 / requests.max(1) as f64;
+                let each = record.calls_per_request(calls, index);
                 let is_counted = !calls.uncounted_phases.contains(&index);
                 let value = if is_counted {
                     format!("{each:.2}")

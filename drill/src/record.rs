@@ -187,6 +187,15 @@ impl Record {
         })
     }
 
+    /// Other clients' requests count too, since their calls cannot be told from the load's.
+    pub fn calls_per_request(&self, calls: &Calls, phase: usize) -> f64 {
+        let samples = self.samples.iter();
+        let requests = samples.filter(|sample| {
+            usize::from(sample.phase) == phase && sample.traffic != Traffic::Probe
+        });
+        calls.by_phase[phase] as f64 / requests.count().max(1) as f64
+    }
+
     /// When `phase` began and ended.
     pub fn span(&self, phase: usize) -> (f64, f64) {
         let boundary = |at: usize| self.boundaries.get(at).copied().unwrap_or(f64::INFINITY);

@@ -4,7 +4,7 @@ use anyhow::Result;
 use gmap_drill::engine::{self, Recorder};
 use gmap_drill::figures::Figures;
 use gmap_drill::output::Terminal;
-use gmap_drill::record::{Answer, Phase, Traffic};
+use gmap_drill::record::{Answer, Phase};
 use gmap_drill::{Outcome, Record, Setting};
 use gmap_properties::Property;
 use serde_json::{Value, json};
@@ -124,10 +124,7 @@ fn judge(plan: &Plan, setup: &Setup, record: Record, ledger: &Ledger, caused: &C
         ledger,
     };
     let promises = promises::check(&evidence, caused);
-    let samples = record.samples.iter();
-    let bids = samples
-        .filter(|sample| usize::from(sample.phase) == BROKEN && sample.traffic != Traffic::Probe);
-    let calls_per_bid = record.dependencies[0].by_phase[BROKEN] as f64 / bids.count().max(1) as f64;
+    let calls_per_bid = record.calls_per_request(&record.dependencies[0], BROKEN);
     let total_outages: &[_] = match plan.drill {
         Drill::Down | Drill::Hung => &[(BROKEN, 0)],
         _ => &[],
