@@ -243,3 +243,67 @@ fn merge_repeats(tree: &mut Tree) {
     }
     tree.nodes = merged;
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::run::live::Arrival;
+
+    /// A request with one call to each dependency, from and until the given seconds.
+    fn sample(calls: [(f64, f64); 2]) -> Trial {
+        let seen = |(edge, (at, until))| Seen {
+            arrival: Arrival {
+                signature: Signature {
+                    edge,
+                    request: Some("GET /".into()),
+                    caller: None,
+                },
+                place: edge,
+                is_reused: false,
+                is_grpc: false,
+                is_struck: false,
+                status: Some(200),
+            },
+            at,
+            until,
+            end: CallEnd::Answered,
+            write: None,
+        };
+        Trial {
+            answer: None,
+            met: String::new(),
+            calls: calls.into_iter().enumerate().map(seen).collect(),
+            watched: 10.0,
+        }
+    }
+
+    fn tree_of(samples: &[Trial]) -> Tree {
+        let idle = Trial {
+            calls: Vec::new(),
+            ..samples[0].clone()
+        };
+        Tree {
+            nodes: steady_calls(samples, &vec![idle; SAMPLES]).0,
+            ..Tree::default()
+        }
+    }
+
+    #[test]
+    fn a_call_that_follows_another_is_not_within_it_though_their_medians_overlap() {
+        let mut samples = vec![sample([(1.0, 4.0), (4.5, 5.0)]); 3];
+        samples.extend(vec![sample([(3.0, 4.0), (4.5, 5.0)]); 3]);
+        samples.push(sample([(3.0, 6.0), (6.5, 7.0)]));
+        let tree = tree_of(&samples);
+
+        assert!(tree.nodes[0].contains(&tree.nodes[1]));
+        assert!(!is_within(&tree, &samples, 0, 1));
+    }
+
+    #[test]
+    fn a_callees_call_is_within_it_though_one_sample_is_odd() {
+        let mut samples = vec![sample([(1.0, 4.0), (2.0, 3.0)]); SAMPLES - 1];
+        samples.push(sample([(1.0, 2.0), (2.5, 3.0)]));
+
+        assert!(is_within(&tree_of(&samples), &samples, 0, 1));
+    }
+}
