@@ -16,6 +16,7 @@ parser = argparse.ArgumentParser()
 flag = parser.add_argument
 flag("--timeout", type=float, default=0.3, help="of one attempt")
 flag("--attempts", type=int, default=1)
+flag("--pauses", type=float, nargs="*", default=[], help="before its first retries; the rest have none")
 flag("--fallback", action="store_true", help="a failed call still gives a 200, marked as stale")
 flag("--trace", action="store_true", help="passes traceparent on")
 flag("--write", choices=["no-key", "same-key", "new-key"], help="its call is a POST")
@@ -69,12 +70,21 @@ def insist(order: int) -> None:
         time.sleep(0.1)
 
 
+def retry(order: int, trace: str | None) -> bool:
+    pauses = itertools.chain([0], habits.pauses, itertools.repeat(0))
+    for pause in itertools.islice(pauses, habits.attempts):
+        time.sleep(pause)
+        if attempt(order, trace):
+            return True
+    return False
+
+
 def call(order: int, trace: str | None) -> bool:
     if time.time() < cached_at.get(order % habits.products, 0) + habits.cache:
         return True
     if time.time() < Memory.open_until:
         return False
-    if any(attempt(order, trace) for _ in range(habits.attempts)):
+    if retry(order, trace):
         Memory.failures = 0
         cached_at[order % habits.products] = time.time()
         return True

@@ -119,9 +119,10 @@ fn gap(reading: Reading<'_>) -> Option<Suspicion> {
 
 fn no_pause(reading: Reading<'_>) -> Option<Suspicion> {
     let (probe, waits) = (reading.most_retried()?, reading.waits());
+    // Most retries are enough, since a caller with no pause can still be held up once.
+    let at_once = waits.iter().filter(|wait| **wait < AT_ONCE).count();
     // After a timeout, time has passed anyway.
-    let is_hasty =
-        probe.blow != HANG && !waits.is_empty() && waits.iter().all(|wait| *wait < AT_ONCE);
+    let is_hasty = probe.blow != HANG && at_once > waits.len() / 2;
     shown_by(probe, FlawKind::RetryWithoutPause).filter(|_| is_hasty)
 }
 
