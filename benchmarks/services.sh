@@ -30,6 +30,7 @@ sql() { psql --no-psqlrc --quiet --tuples-only --no-align --set=ON_ERROR_STOP=on
 api() { curl --silent --show-error --fail --header 'content-type: application/json' --header "authorization: Bearer $GMAP_ADMIN_TOKEN" "$@"; }
 breaker() { api "$bids/actuator/circuitbreakers/bidservice" --data "{\"updateState\":\"$1\"}" >/dev/null; }
 megabytes() { awk -v field="$2:" '$1 == field { printf "%.1f", $2 / 1024 }' "/proc/$(pgrep --parent "$system" --full "serve $1")/status"; }
+peak_memory() { echo "Peak memory: userservice $(megabytes userservice VmHWM) MB, bidservice $(megabytes bidservice VmHWM) MB"; }
 ratio() { awk -v a="$1" -v b="$2" 'BEGIN { printf "%.2f", a / b }'; }
 median() { sort -n | sed -n 2p; }
 now_ms() { date +%s%3N; }
@@ -96,7 +97,7 @@ rates() {
     for case in pgbench "${cases[@]}"; do
         echo "| $case | $(median <"$case.rate") | $(ratio "$(median <"$case.rate")" "$(median <pgbench.rate)") |"
     done
-    echo "Peak memory: userservice $(megabytes userservice VmHWM) MB, bidservice $(megabytes bidservice VmHWM) MB"
+    peak_memory
 }
 
 base64url() { basenc --base64url --wrap 0 | tr -d =; }
@@ -169,6 +170,7 @@ crowds() {
         echo "| $connections | $goodput | $(awk '$1 == "Latency" { print $4 }' wrk.out) | $(probed) |"
         sleep 4
     done
+    peak_memory
 }
 
 quiet_bid() { api "$bids/bid" --header "idempotency-key: $SRANDOM" --data '{"bidname":"roof","tenant":{"tenantId":"t2"}}' "$@"; }
@@ -272,7 +274,7 @@ soak() {
     done
     wait "$load"
     grep -E 'requests in|Non-2xx|Socket errors' soak.out
-    echo "Peak memory: userservice $(megabytes userservice VmHWM) MB, bidservice $(megabytes bidservice VmHWM) MB"
+    peak_memory
 }
 
 for number in $(seq 1000); do
