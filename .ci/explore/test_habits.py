@@ -2,7 +2,7 @@
 
 import pytest
 
-from conftest import ROOT, findings, run
+from conftest import ROOT, assert_calls, findings, run
 
 
 def explore(folder, flags):
@@ -25,3 +25,31 @@ def test_one_pause_does_not_hide_the_retries_that_have_none(tmp_path):
 @pytest.mark.parametrize("flags", ["--attempts 3 --pauses 0 0.1", "--attempts 4 --pauses 0 0.05 0.1"])
 def test_a_backoff_may_start_at_zero(tmp_path, flags):
     assert findings(explore(tmp_path, flags)) == []
+
+
+@pytest.mark.parametrize("flags", ["--job", "--poll --trace"])
+def test_calls_that_no_request_made_are_no_attempts(tmp_path, flags):
+    result = explore(tmp_path, f"{flags} --attempts 3 --pauses 0.5 0.5")
+    assert_calls(result, (None, "stock", "required", 300, 3))
+    assert result["calls"][0]["waitsMs"] == pytest.approx([500, 500], rel=0.15)
+
+
+def test_attempts_that_look_like_a_pollers_calls_are_not_counted(tmp_path):
+    result = explore(tmp_path, "--poll --attempts 3 --pauses 0.5 0.5")
+    assert_calls(result, (None, "stock", "required", 300, None))
+    assert "also made with no request" in result["notTried"][0]
+
+
+@pytest.mark.parametrize("flags", ["--poll", "--poll --trace"])
+def test_a_poller_does_not_hide_that_there_is_no_timeout(tmp_path, flags):
+    assert findings(explore(tmp_path, f"{flags} --timeout 100")) == [("no-timeout", "stock")]
+
+
+def test_the_late_retries_of_an_outbox_are_not_taken_for_a_job(tmp_path):
+    result = explore(tmp_path, "--outbox --write no-key --attempts 2 --pauses 0.1")
+    assert findings(result) == [("repeated-write", "stock")]
+
+
+def test_the_late_retries_of_one_experiment_do_not_shorten_the_timeout_of_the_next(tmp_path):
+    [call] = explore(tmp_path, "--outbox")["calls"]
+    assert call["timeoutMs"] == pytest.approx(300, rel=0.15)

@@ -30,6 +30,7 @@ flag("--cold", type=float, default=0, help="fails for so many seconds after its 
 flag("--limp", type=float, default=0, help="after a failure, each request takes this much longer")
 flag("--decay", type=int, default=0, help="after a failure, one request in so many fails")
 flag("--poll", action="store_true", help="also calls its dependency once a second")
+flag("--job", action="store_true", help="also calls it once, just after its first failure")
 flag("--threads", type=int, default=1000, help="shared by all routes")
 flag("--token", help="wants this as its bearer token")
 habits = parser.parse_args()
@@ -142,7 +143,14 @@ def poll() -> None:
         attempt(0)
 
 
-for task in (work_off, poll):
+def job() -> None:
+    while habits.job and not Memory.has_failed:
+        time.sleep(0.05)
+    if habits.job:
+        attempt(0)
+
+
+for task in (work_off, poll, job):
     threading.Thread(target=task, daemon=True).start()
 ThreadingHTTPServer.request_queue_size = 512
 ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()

@@ -230,6 +230,8 @@ fn not_tried(exploration: &Exploration) -> Vec<String> {
         Omission::GrpcWrites(edge) => format!("repeated writes to {}: gRPC's reads and writes look alike", name(*edge)),
         Omission::NotMet(hop) => format!("some faults of the call {}: it was not made then, so its figures are incomplete", call(*hop)),
         Omission::CutShort(hop) => format!("the end of some requests whose call {} failed: there may be more attempts. Raise --patience", call(*hop)),
+        Omission::AmongStrays(hop) => format!("attempts and writes of the call {}: it is also made with no request. Pass `traceparent` on, or pause that job", call(*hop)),
+        Omission::Unsteady(hop) => format!("the most attempts of the call {}: a repeat had another number, and the lower is given", call(*hop)),
         Omission::NotRepeated(hop, id) => format!("`{id}` on the call {}: it showed once, but not again", call(*hop)),
         Omission::Broken => "the remaining calls, and a repeat: the service stayed broken, and could not be started again".to_owned(),
         Omission::Load => "load and several faults at once: single requests show no breaker, pool or queue. A drill does".to_owned(),

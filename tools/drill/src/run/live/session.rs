@@ -45,6 +45,8 @@ pub struct Seen {
     pub until: f64,
     pub end: CallEnd,
     pub write: Option<Write>,
+    /// Whether it carried the trace of a request.
+    pub is_traced: bool,
 }
 
 /// What a trial does.
@@ -141,6 +143,7 @@ impl<'s, 'p> Session<'s, 'p> {
                 at: call.at() - began,
                 until: until - began,
                 end: call.end,
+                is_traced: call.cause().is_some(),
                 write: writes
                     .iter()
                     .find(|it| it.call == arrival.place)

@@ -18,7 +18,7 @@ const SHORT_WAIT: Duration = Duration::from_secs(3);
 /// After this many seconds with no call, a request that has been answered is over.
 const QUIET: f64 = 0.02;
 /// Likewise for a caller that nobody waits for, and that may be between two attempts.
-const QUIET_UNWATCHED: f64 = 1.3;
+pub(super) const QUIET_UNWATCHED: f64 = 1.3;
 const MAX_ATTEMPTS: usize = 50;
 /// Healthy requests after an experiment, so that its failures do not add up in a breaker.
 const MAX_FLUSH: usize = 24;

@@ -268,6 +268,7 @@ mod tests {
             until,
             end: CallEnd::Answered,
             write: None,
+            is_traced: false,
         };
         Trial {
             answer: None,

@@ -9,6 +9,7 @@ mod node;
 mod proof;
 mod reading;
 mod route;
+mod strays;
 mod suspicions;
 
 use std::collections::BTreeSet;
@@ -60,6 +61,10 @@ pub enum Omission {
     NotMet(usize),
     /// The request was still under way when an experiment ended.
     CutShort(usize),
+    /// It is also made with no request, and carries no trace.
+    AmongStrays(usize),
+    /// The number of its attempts changed when an experiment was repeated.
+    Unsteady(usize),
     NotRepeated(usize, &'static str),
     /// The service stayed broken, and could not be started again.
     Broken,
@@ -200,12 +205,18 @@ impl Exploration {
                 after: node.given.map(|(failed, _)| offset + failed),
             });
             let is_unmet = !reading.shows_hang() || study.probes.iter().any(|it| !it.is_met());
+            let has_strays = route.tree.strays.contains(&node.signature);
             let omissions = [
                 node.is_tcp().then_some(Omission::Tcp(node.signature.edge)),
                 node.is_grpc
                     .then_some(Omission::GrpcWrites(node.signature.edge)),
                 is_unmet.then_some(Omission::NotMet(hop)),
                 reading.was_cut_short().then_some(Omission::CutShort(hop)),
+                route
+                    .tree
+                    .is_among_strays(index)
+                    .then_some(Omission::AmongStrays(hop)),
+                (study.is_unsteady && !has_strays).then_some(Omission::Unsteady(hop)),
             ];
             let doubts = study
                 .doubts

@@ -1,6 +1,6 @@
 //! One caller's calls of one kind, within the requests of a route.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::blow::{Blow, CUT, DOWN, HANG, RESET};
@@ -33,6 +33,7 @@ pub(super) struct Node {
     pub(super) given: Option<(usize, Blow)>,
     pub(super) is_write: bool,
     pub(super) is_grpc: bool,
+    pub(super) is_traced: bool,
 }
 
 impl Node {
@@ -50,6 +51,7 @@ impl Node {
             given: None,
             is_write: call.write.is_some() && !call.arrival.is_grpc,
             is_grpc: call.arrival.is_grpc,
+            is_traced: call.is_traced,
         }
     }
 
@@ -71,9 +73,24 @@ pub(super) struct Tree {
     pub(super) latency: f64,
     /// How long each call of a signature took while all was well.
     pub(super) took: BTreeMap<Signature, Vec<f64>>,
+    /// The calls that came with no request.
+    pub(super) strays: BTreeSet<Signature>,
+    /// The longest experiment, in seconds, for which strays have been listened for.
+    pub(super) listened: f64,
 }
 
 impl Tree {
+    /// Whether calls that no request made look just like this one.
+    pub(super) fn is_among_strays(&self, index: usize) -> bool {
+        let node = &self.nodes[index];
+        !node.is_tcp() && !node.is_traced && self.strays.contains(&node.signature)
+    }
+
+    /// Whether its attempts can be told from other traffic.
+    pub(super) fn can_count(&self, index: usize) -> bool {
+        !self.nodes[index].is_tcp() && !self.is_among_strays(index)
+    }
+
     /// The nearest first.
     pub(super) fn ancestors(&self, index: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(self.nodes[index].parent, |it| self.nodes[*it].parent)

@@ -166,7 +166,7 @@ impl<'r> Reading<'r> {
 
     pub(super) fn attempts(self) -> Option<u32> {
         let count = self.attempts_in(self.most_retried()?).len() as u32;
-        Some(count).filter(|_| !self.tree.nodes[self.index].is_tcp())
+        Some(count).filter(|_| self.tree.can_count(self.index))
     }
 
     /// In seconds.
@@ -215,7 +215,7 @@ impl<'r> Reading<'r> {
         let closed = Some(first.until).filter(|_| first.end == CallEnd::GivenUp);
         let retried = calls
             .get(1)
-            .filter(|_| !node.is_tcp())
+            .filter(|_| self.tree.can_count(self.index))
             .map(|next| next.at - wait);
         let answered = self
             .caller_answered(probe.own())
@@ -229,7 +229,10 @@ impl<'r> Reading<'r> {
 
     /// From the first attempt until the last has ended, in seconds since the request was sent.
     pub(super) fn span(self, probe: &'r Probe) -> Option<(f64, f64)> {
-        let calls = struck(probe.own());
+        let mut calls = struck(probe.own());
+        if self.tree.is_among_strays(self.index) {
+            calls.truncate(1);
+        }
         let last = calls.last()?;
         let until = match last.end {
             CallEnd::Waiting => last.until.min(last.at + self.timeout()?),
@@ -254,7 +257,7 @@ impl<'r> Reading<'r> {
                 count(&self.tree.nodes[parent].signature)
                     .div_ceil(self.tree.count(&self.tree.nodes[parent].signature))
             });
-            !node.is_tcp()
+            self.tree.can_count(*ancestor)
                 && count(&node.signature) > self.tree.count(&node.signature) * rounds.max(1)
         };
         let mut retried = Vec::from_iter(self.tree.ancestors(self.index).filter(is_retried));

@@ -7,9 +7,10 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
 use super::blow::{Blow, DOWN};
-use super::lab::{Aftermath, Lab};
+use super::lab::{Aftermath, Lab, QUIET_UNWATCHED};
 use super::node::{Node, Tree};
 use super::reading::{Probe, Reading, struck};
+use super::strays;
 use super::suspicions::{Suspicion, suspicions};
 use crate::judge::FlawKind;
 use crate::run::live::{Seen, Signature};
@@ -27,6 +28,8 @@ pub(super) struct Study {
     pub(super) flaws: Vec<Suspicion>,
     /// Those that did not show again.
     pub(super) doubts: Vec<FlawKind>,
+    /// Whether the repeat of an experiment had another number of attempts.
+    pub(super) is_unsteady: bool,
 }
 
 pub(super) struct Explored {
@@ -51,9 +54,10 @@ impl Explored {
         self.studies.push(Study::default());
         for blow in self.tree.blows(index) {
             let is_patient = !self.is_known_to_break(index);
-            let probe = self.probe(lab, index, blow, is_patient).await?;
+            let probe = self.confirmed_probe(lab, index, blow, is_patient).await?;
             self.studies[index].probes.extend(probe);
         }
+        strays::sort_out(self, lab, index).await?;
         let mut first = suspicions(self.reading(index));
         let has_harm = |outer: usize| self.studies[outer].flaws.iter().any(is_harm);
         if self.tree.ancestors(index).any(has_harm) {
@@ -72,13 +76,14 @@ impl Explored {
         for blow in blows {
             let is_patient = !self.is_known_to_break(index)
                 || first.iter().any(|it| is_harm(it) && it.blow == blow);
-            if let Some(again) = self.probe(lab, index, blow, is_patient).await? {
+            if let Some(again) = self.confirmed_probe(lab, index, blow, is_patient).await? {
                 let probes = self.studies[index].probes.iter_mut();
                 probes
                     .filter(|probe| probe.blow == blow)
                     .for_each(|probe| *probe = again.clone());
             }
         }
+        strays::sort_out(self, lab, index).await?;
         let second = suspicions(self.reading(index));
         for suspicion in first {
             match second
@@ -99,6 +104,33 @@ impl Explored {
             .chain(self.tree.ancestors(index))
             .flat_map(|it| &self.studies[it].probes);
         probes.any(|probe| probe.aftermath == Aftermath::Stuck)
+    }
+
+    /// A stray call can only add to the attempts, so of two probes that differ the lower counts.
+    async fn confirmed_probe(
+        &mut self,
+        lab: &mut Lab<'_, '_, '_>,
+        index: usize,
+        blow: Blow,
+        is_patient: bool,
+    ) -> Result<Option<Probe>> {
+        let Some(probe) = self.probe(lab, index, blow, is_patient).await? else {
+            return Ok(None);
+        };
+        let is_harmless = probe.aftermath == Aftermath::Healthy;
+        if !is_harmless || !strays::is_unconfirmed(self.reading(index), &probe) {
+            return Ok(Some(probe));
+        }
+        // Late retries of the last experiment must not land in the repeat.
+        sleep(Duration::from_secs_f64(QUIET_UNWATCHED)).await;
+        let again = self.probe(lab, index, blow, is_patient).await?;
+        let Some(again) = again.filter(Probe::is_met) else {
+            return Ok(Some(probe));
+        };
+        let [first, second] = [&probe, &again].map(|it| self.reading(index).attempts_in(it).len());
+        self.studies[index].is_unsteady |= first != second;
+        let is_better = second <= first || again.aftermath != Aftermath::Healthy;
+        Ok(Some(if is_better { again } else { probe }))
     }
 
     /// `None` if the service is broken for good.

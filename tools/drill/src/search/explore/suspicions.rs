@@ -127,6 +127,7 @@ fn no_pause(reading: Reading<'_>) -> Option<Suspicion> {
 }
 
 fn repeated_write(reading: Reading<'_>) -> Option<Suspicion> {
+    reading.attempts()?;
     let (node, probe) = (
         &reading.tree.nodes[reading.index],
         reading.probe(Blow::DropReply)?,
