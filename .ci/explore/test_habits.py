@@ -4,11 +4,13 @@ import pytest
 
 from conftest import ROOT, assert_calls, findings, run
 
+SERVICE = f"python3 {ROOT / '.ci/zoo/service.py'}"
+
 
 def explore(folder, flags):
     (folder / "it.yml").write_text(f"""
 service:
-  start: python3 {ROOT / ".ci/zoo/service.py"} {flags}
+  start: {SERVICE} {flags}
   env: {{ STOCK_URL: "${{stock.url}}", PORT: 8610 }}
 dependencies: {{ stock: {{ latency: 5ms }} }}
 load: {{ get: "http://127.0.0.1:8610/checkout" }}
@@ -53,3 +55,30 @@ def test_the_late_retries_of_an_outbox_are_not_taken_for_a_job(tmp_path):
 def test_the_late_retries_of_one_experiment_do_not_shorten_the_timeout_of_the_next(tmp_path):
     [call] = explore(tmp_path, "--outbox")["calls"]
     assert call["timeoutMs"] == pytest.approx(300, rel=0.15)
+
+
+def test_a_write_may_be_repeated_only_after_a_timeout(tmp_path):
+    result = explore(tmp_path, "--leak --attempts 2 --write no-key")
+    assert findings(result) == [("repeated-write", "stock")]
+    assert run(tmp_path, "drill", result["findings"][0]["scenario"])[0] == 1
+    assert "includes the first wait" in result["notTried"][0]
+    assert findings(explore(tmp_path, "--leak --attempts 2 --write same-key")) == []
+
+
+def test_a_timeout_is_seen_behind_a_caller_that_leaves_its_call_open(tmp_path):
+    (tmp_path / "it.yml").write_text(f"""
+service:
+  start: {SERVICE} --leak
+  env: {{ STOCK_URL: "${{cart.url}}/checkout", PORT: 8610 }}
+dependencies:
+  stock: {{ latency: 5ms }}
+  cart:
+    start: STOCK_URL=${{stock.url}} PORT=8611 {SERVICE} --timeout $CART_TIMEOUT
+    proxy: http://127.0.0.1:8611
+load: {{ get: "http://127.0.0.1:8610/checkout" }}
+""")
+    result = run(tmp_path, "explore", "it.yml", "--patience=3s", "--write=found", CART_TIMEOUT="1")[1]
+    assert_calls(result, (None, "cart", "required", 300, 1), ("cart", "stock", "required", 1000, 1))
+    assert findings(result) == [("timeout-inversion", "stock")]
+    scenario = result["findings"][0]["scenario"]
+    assert [run(tmp_path, "drill", scenario, CART_TIMEOUT=it)[0] for it in ("1", "0.2")] == [1, 0]

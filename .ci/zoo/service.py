@@ -1,6 +1,7 @@
 """A small shop whose habits are set by flags, so that its behaviour in an outage is known."""
 
 import argparse
+import contextlib
 import itertools
 import json
 import os
@@ -9,6 +10,7 @@ import threading
 import time
 import urllib.request
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -17,6 +19,7 @@ flag = parser.add_argument
 flag("--timeout", type=float, default=0.3, help="of one attempt")
 flag("--attempts", type=int, default=1)
 flag("--pauses", type=float, nargs="*", default=[], help="before its first retries; the rest have none")
+flag("--leak", action="store_true", help="leaves a call open when it stops waiting, and retries only then")
 flag("--fallback", action="store_true", help="a failed call still gives a 200, marked as stale")
 flag("--trace", action="store_true", help="passes traceparent on")
 flag("--write", choices=["no-key", "same-key", "new-key"], help="its call is a POST")
@@ -39,6 +42,7 @@ STOCK = os.environ["STOCK_URL"]
 opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 orders = itertools.count()
 threads = threading.Semaphore(habits.threads)
+pool = ThreadPoolExecutor(100)
 outbox: queue.Queue[int] = queue.Queue()
 cached_at: dict[int, float] = {}
 
@@ -53,12 +57,13 @@ class Memory:
 def attempt(order: int, trace: str | None = None) -> bool:
     headers = {"traceparent": trace} if trace and habits.trace else {}
     body = None
+    timeout = None if habits.leak else habits.timeout
     if habits.write:
         body = json.dumps({"order": order, "at": time.time() if habits.stamp else 0}).encode()
         if habits.write != "no-key":
             headers["Idempotency-Key"] = str(order if habits.write == "same-key" else uuid.uuid4())
     try:
-        with opener.open(urllib.request.Request(STOCK, body, headers), timeout=habits.timeout) as reply:
+        with opener.open(urllib.request.Request(STOCK, body, headers), timeout=timeout) as reply:
             reply.read()
     except (OSError, HTTPException):
         Memory.has_failed = True
@@ -69,6 +74,13 @@ def attempt(order: int, trace: str | None = None) -> bool:
 def insist(order: int) -> None:
     while not attempt(order):
         time.sleep(0.1)
+
+
+def leaky_retry(order: int, trace: str | None) -> bool:
+    for _ in range(habits.attempts):
+        with contextlib.suppress(TimeoutError):
+            return pool.submit(attempt, order, trace).result(habits.timeout)
+    return False
 
 
 def retry(order: int, trace: str | None) -> bool:
@@ -85,7 +97,7 @@ def call(order: int, trace: str | None) -> bool:
         return True
     if time.time() < Memory.open_until:
         return False
-    if retry(order, trace):
+    if (leaky_retry if habits.leak else retry)(order, trace):
         Memory.failures = 0
         cached_at[order % habits.products] = time.time()
         return True

@@ -97,7 +97,8 @@ impl Lab<'_, '_, '_> {
                 .filter(|it| is_own(&it.arrival.signature) || it.arrival.is_struck);
             let last_start = calls.clone().map(|it| it.at).fold(0.0, f64::max);
             let last_end = calls.clone().map(|it| it.until).fold(0.0, f64::max);
-            let is_unwatched = node.is_background || tree.abandoned(index, trial).is_some();
+            let is_unwatched =
+                tree.is_in_background(index) || tree.abandoned(index, trial).is_some();
             let gap = struck
                 .windows(2)
                 .map(|pair| pair[1].at - pair[0].until)

@@ -65,6 +65,8 @@ pub enum Omission {
     AmongStrays(usize),
     /// The number of its attempts changed when an experiment was repeated.
     Unsteady(usize),
+    /// Its caller retries only after a timeout, and leaves the call open.
+    HiddenWaits(usize),
     NotRepeated(usize, &'static str),
     /// The service stayed broken, and could not be started again.
     Broken,
@@ -206,7 +208,9 @@ impl Exploration {
             });
             let is_unmet = !reading.shows_hang() || study.probes.iter().any(|it| !it.is_met());
             let has_strays = route.tree.strays.contains(&node.signature);
+            let hides_waits = reading.attempts() > Some(1) && reading.waits().is_empty();
             let omissions = [
+                hides_waits.then_some(Omission::HiddenWaits(hop)),
                 node.is_tcp().then_some(Omission::Tcp(node.signature.edge)),
                 node.is_grpc
                     .then_some(Omission::GrpcWrites(node.signature.edge)),

@@ -10,6 +10,8 @@ use crate::run::live::{Script, Seen, Selection, Signature, Trial};
 
 /// Time enough for a concurrent call to have ended.
 const MARGIN: f64 = 0.03;
+/// A proxy may note the end of a call so many seconds after its caller has seen it.
+const PROXY_LAG: f64 = 0.015;
 
 /// Times are those of a healthy request, in seconds since it was sent.
 #[derive(Debug, Clone)]
@@ -229,14 +231,24 @@ impl Tree {
             .nth(node.first)
     }
 
-    /// The first call further out that was given up, and when.
+    /// Whether the request is answered without waiting for it.
+    pub(super) fn is_in_background(&self, index: usize) -> bool {
+        let mut path = [index].into_iter().chain(self.ancestors(index));
+        path.any(|it| self.nodes[it].is_background)
+    }
+
+    /// The first call further out that was given up, and when. One that is left open was given up
+    /// by the time that the request was answered.
     pub(super) fn abandoned(&self, index: usize, trial: &Trial) -> Option<(usize, f64)> {
-        let calls = self
-            .ancestors(index)
-            .filter_map(|it| Some((it, self.call_in(it, trial)?)));
-        let given_up = calls.filter(|(_, call)| call.end == CallEnd::GivenUp);
-        given_up
-            .map(|(it, call)| (it, call.until))
-            .min_by(|a, b| a.1.total_cmp(&b.1))
+        let given_up = |outer: usize| {
+            let call = self.call_in(outer, trial)?;
+            let closed = Some(call.until).filter(|_| call.end == CallEnd::GivenUp);
+            let answered = trial.answer.map(|(_, at)| at);
+            let is_awaited = !self.is_in_background(outer) && !self.nodes[outer].is_tcp();
+            let left = answered.filter(|at| is_awaited && call.until > at + PROXY_LAG);
+            Some((outer, closed.or(left)?))
+        };
+        let all = self.ancestors(index).filter_map(given_up);
+        all.min_by(|a, b| a.1.total_cmp(&b.1))
     }
 }

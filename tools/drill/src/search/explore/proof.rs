@@ -8,6 +8,7 @@ use super::route::Explored;
 use super::suspicions::Suspicion;
 use crate::judge::FlawKind;
 use crate::plan::Plan;
+use crate::record::CallEnd;
 
 /// With one request at a time, each call is seen to be that request's.
 const RATE: &str = "2/s";
@@ -34,9 +35,13 @@ pub(super) fn proof(
             restored = patience;
             json!({ "dependency": dependency, "leakedConnections": 0 })
         }
-        FlawKind::TimeoutInversion { outer } => {
-            json!({ "dependency": name(*outer), "abandonedCalls": 0 })
-        }
+        FlawKind::TimeoutInversion { outer } => match left_open(route, index, *outer, flaw.blow) {
+            Some(answered) => {
+                let within = format!("{:.0}ms", answered * 950.0);
+                json!({ "during": "outage", "answered": "90%", "within": within })
+            }
+            None => json!({ "dependency": name(*outer), "abandonedCalls": 0 }),
+        },
         FlawKind::RetriesMultiply { hops, .. } => {
             let attempts = |it: usize| route.reading(it).attempts().unwrap_or(1) as usize;
             let one_layer =
@@ -84,4 +89,12 @@ pub(super) fn proof(
     ]);
     scenario["expect"] = json!([expect]);
     scenario
+}
+
+/// When the request was answered, if the call `outer` was given up but not closed. A drill cannot
+/// count such a call, but it can see that the answer comes before that timeout.
+fn left_open(route: &Explored, index: usize, outer: usize, blow: Blow) -> Option<f64> {
+    let trial = &route.reading(index).probe(blow)?.whole;
+    let is_closed = route.tree.call_in(outer, trial)?.end == CallEnd::GivenUp;
+    Some(trial.answer?.1).filter(|_| !is_closed)
 }

@@ -73,6 +73,7 @@ impl Explored {
                 blows.push(blow);
             }
         }
+        let attempts = self.reading(index).attempts();
         for blow in blows {
             let is_patient = !self.is_known_to_break(index)
                 || first.iter().any(|it| is_harm(it) && it.blow == blow);
@@ -84,6 +85,7 @@ impl Explored {
             }
         }
         strays::sort_out(self, lab, index).await?;
+        self.studies[index].is_unsteady |= self.reading(index).attempts() != attempts;
         let second = suspicions(self.reading(index));
         for suspicion in first {
             match second

@@ -24,7 +24,7 @@ pub(super) fn suspicions(reading: Reading<'_>) -> Vec<Suspicion> {
         multiplied(reading),
         gap(reading),
         no_pause(reading),
-        repeated_write(reading),
+        repeated_write(reading, Blow::DropReply).or_else(|| repeated_write(reading, HANG)),
     ];
     found.into_iter().flatten().collect()
 }
@@ -126,12 +126,10 @@ fn no_pause(reading: Reading<'_>) -> Option<Suspicion> {
     shown_by(probe, FlawKind::RetryWithoutPause).filter(|_| is_hasty)
 }
 
-fn repeated_write(reading: Reading<'_>) -> Option<Suspicion> {
+/// To its caller, a write that hangs may have been carried out, just as one whose reply is lost.
+fn repeated_write(reading: Reading<'_>, blow: Blow) -> Option<Suspicion> {
     reading.attempts()?;
-    let (node, probe) = (
-        &reading.tree.nodes[reading.index],
-        reading.probe(Blow::DropReply)?,
-    );
+    let (node, probe) = (&reading.tree.nodes[reading.index], reading.probe(blow)?);
     let goes_on = node.overlaps || reading.is_handled(probe) != Some(false);
     let needed = if goes_on { node.times } else { 1 };
     // If a caller further out repeats a write of its own, that is the cause.
@@ -141,5 +139,5 @@ fn repeated_write(reading: Reading<'_>) -> Option<Suspicion> {
             .is_some_and(|write| write.key.is_none())
     });
     shown_by(probe, FlawKind::RepeatedWrite)
-        .filter(|_| probe.repeats_write(needed, outer_repeats_too))
+        .filter(|_| node.is_write && probe.repeats_write(needed, outer_repeats_too))
 }
