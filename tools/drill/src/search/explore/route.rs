@@ -57,7 +57,7 @@ impl Explored {
             let probe = self.confirmed_probe(lab, index, blow, is_patient).await?;
             self.studies[index].probes.extend(probe);
         }
-        strays::sort_out(self, lab, index).await?;
+        strays::sort_out(lab, &mut self.tree, index, &mut self.studies[index].probes).await?;
         let mut first = suspicions(self.reading(index));
         let has_harm = |outer: usize| self.studies[outer].flaws.iter().any(is_harm);
         if self.tree.ancestors(index).any(has_harm) {
@@ -84,7 +84,7 @@ impl Explored {
                     .for_each(|probe| *probe = again.clone());
             }
         }
-        strays::sort_out(self, lab, index).await?;
+        strays::sort_out(lab, &mut self.tree, index, &mut self.studies[index].probes).await?;
         self.studies[index].is_unsteady |= self.reading(index).attempts() != attempts;
         let second = suspicions(self.reading(index));
         for suspicion in first {

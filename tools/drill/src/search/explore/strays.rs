@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::blow::HANG;
 use super::lab::Lab;
+use super::node::Tree;
 use super::reading::{Probe, Reading};
-use super::route::Explored;
 use crate::run::live::{Trial, Watch};
 
 /// Whether it has a number of attempts that no earlier probe bears out. Only a hang can bear out
@@ -21,18 +21,22 @@ pub(super) fn is_unconfirmed(reading: Reading<'_>, probe: &Probe) -> bool {
 /// Listens with no request, for as long as three of the call's experiments take. In the first of them,
 /// late retries may still come. In the rest, a job is heard if it met both an experiment and its repeat.
 pub(super) async fn sort_out(
-    route: &mut Explored,
     lab: &mut Lab<'_, '_, '_>,
+    tree: &mut Tree,
     index: usize,
+    probes: &mut [Probe],
 ) -> Result<()> {
-    let reading = route.reading(index);
+    let reading = Reading {
+        tree,
+        index,
+        probes,
+    };
     let retried = reading
         .probes
         .iter()
         .filter(|probe| reading.attempts_in(probe).len() > 1);
     let longest = retried.map(|it| it.whole.watched).fold(0.0, f64::max);
-    let tree = &mut route.tree;
-    if longest > tree.listened && tree.can_count(index) && !route.is_broken {
+    if longest > tree.listened && tree.can_count(index) {
         let is_over = |trial: &Trial| trial.watched >= 3.0 * longest;
         let idle = lab.session.trial(Watch::default(), is_over).await?;
         let heard = idle.calls.into_iter().filter(|call| call.at > longest);
@@ -41,7 +45,7 @@ pub(super) async fn sort_out(
     }
     let traced = tree.nodes.iter().filter(|node| node.is_traced);
     for node in traced.filter(|node| tree.strays.contains(&node.signature)) {
-        for probe in &mut route.studies[index].probes {
+        for probe in probes.iter_mut() {
             for trial in [&mut probe.whole].into_iter().chain(&mut probe.capped) {
                 let calls = &mut trial.calls;
                 calls.retain(|call| call.is_traced || call.arrival.signature != node.signature);
