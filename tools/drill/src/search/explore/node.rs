@@ -98,13 +98,14 @@ impl Tree {
         std::iter::successors(self.nodes[index].parent, |it| self.nodes[*it].parent)
     }
 
+    /// This call, and then its ancestors.
+    pub(super) fn path(&self, index: usize) -> impl Iterator<Item = usize> {
+        std::iter::once(index).chain(self.ancestors(index))
+    }
+
     /// The failures without which this call is not made.
     pub(super) fn givens(&self, index: usize) -> Vec<(usize, Blow)> {
-        let given = |it: usize| {
-            [it].into_iter()
-                .chain(self.ancestors(it))
-                .find_map(|it| self.nodes[it].given)
-        };
+        let given = |it: usize| self.path(it).find_map(|it| self.nodes[it].given);
         std::iter::successors(given(index), |(failed, _)| given(*failed)).collect()
     }
 
@@ -162,7 +163,7 @@ impl Tree {
     /// Strikes this call alone. With `is_capped`, those further out cannot repeat it by retrying.
     pub(super) fn script(&self, index: usize, blow: Blow, is_capped: bool) -> Script {
         let node = &self.nodes[index];
-        let path = Vec::from_iter([index].into_iter().chain(self.ancestors(index)));
+        let path = Vec::from_iter(self.path(index));
         let mut selection = Selection {
             signature: node.signature.clone(),
             skip: node.first,
@@ -233,8 +234,7 @@ impl Tree {
 
     /// Whether the request is answered without waiting for it.
     pub(super) fn is_in_background(&self, index: usize) -> bool {
-        let mut path = [index].into_iter().chain(self.ancestors(index));
-        path.any(|it| self.nodes[it].is_background)
+        self.path(index).any(|it| self.nodes[it].is_background)
     }
 
     /// The first call further out that was given up, and when. One that is left open was given up

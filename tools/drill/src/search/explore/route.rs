@@ -101,9 +101,9 @@ impl Explored {
     }
 
     fn is_known_to_break(&self, index: usize) -> bool {
-        let mut probes = [index]
-            .into_iter()
-            .chain(self.tree.ancestors(index))
+        let mut probes = self
+            .tree
+            .path(index)
             .flat_map(|it| &self.studies[it].probes);
         probes.any(|probe| probe.aftermath == Aftermath::Stuck)
     }
