@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use futures_util::future::join_all;
 use gmap_common::testing::{eventually, until};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::gmap::{SHORT_WAITS, System};
+use crate::gmap::{SHORT_WAITS, System, descendants, send, wait_until_gone};
 
 #[tokio::test]
 async fn acknowledged_bids_survive_kill_9_and_a_postgres_crash() {
@@ -97,4 +98,24 @@ async fn acknowledged_bids_survive_kill_9_and_a_postgres_crash() {
         after = page["next"].take();
     }
     assert_eq!(stored, BTreeMap::from_iter(acknowledged.concat()));
+}
+
+#[tokio::test]
+async fn ctrl_c_stops_gmap_up_while_postgres_is_frozen() {
+    let mut system = System::up("").await;
+    system.create_tenant("acme").await;
+    let started = descendants(system.process.id().unwrap()).await;
+    system
+        .postgres()
+        .await
+        .into_iter()
+        .for_each(|process| send(Signal::SIGSTOP, process));
+    assert_eq!(system.end_with(Signal::SIGINT).await, Some(0));
+    wait_until_gone(&started).await;
+    System::up_in(system.folder, |_| ())
+        .await
+        .users
+        .get("/tenant/acme")
+        .await
+        .assert(200);
 }

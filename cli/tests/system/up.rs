@@ -209,26 +209,6 @@ async fn an_instance_of_a_spring_file_guards_the_lookup_with_only_its_own_polici
 }
 
 #[tokio::test]
-async fn ctrl_c_stops_it_while_postgres_is_frozen() {
-    let mut system = System::up("").await;
-    system.create_tenant("acme").await;
-    let started = descendants(system.process.id().unwrap()).await;
-    system
-        .postgres()
-        .await
-        .into_iter()
-        .for_each(|process| send(Signal::SIGSTOP, process));
-    assert_eq!(system.end_with(Signal::SIGINT).await, Some(0));
-    wait_until_gone(&started).await;
-    System::up_in(system.folder, |_| ())
-        .await
-        .users
-        .get("/tenant/acme")
-        .await
-        .assert(200);
-}
-
-#[tokio::test]
 async fn postgres_is_restarted_while_gmap_start_waits() {
     let system = System::up("").await;
     system.tell("stop", "userservice").await;
