@@ -17,6 +17,7 @@ mod findings;
 mod ledger;
 mod measurements;
 mod model;
+mod omissions;
 mod patterns;
 mod progress;
 mod readiness;
@@ -41,9 +42,10 @@ pub use self::evidence::{CallName, Evidence, Span};
 use self::experiments::{Experiments, Health};
 use self::findings::{Explored, FindingKey};
 use self::measurements::Study;
+pub use self::omissions::{Gap, Omission};
 pub use self::progress::{Progress, Stage};
 use self::readiness::is_optional_everywhere;
-pub use self::results::{Exploration, Finding, Gap, Omission, RouteResult};
+pub use self::results::{Exploration, Finding, RouteResult};
 use self::route::Route;
 
 /// Beyond this many calls for one route, an exploration would take too long.

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use gmap_scenario::judge::{Conclusion, Flaw, FlawKind, Severity, Verdict};
 use gmap_scenario::plan::{Acceptance, FaultKind, Plan, Scenario, Target, Time, WrittenPhase};
-use gmap_scenario::record::{Hop, OutsideHost, Protocol, Record};
+use gmap_scenario::record::Hop;
 
 use crate::candidates::Candidate;
 use crate::evidence::{CallName, Evidence};
 use crate::findings::{Explored, FindingKey};
 use crate::model::model;
-use crate::route::{answer_in, median};
+use crate::omissions::{self, Gap, Omission};
 
 pub struct Exploration {
     pub plan: Arc<Plan>,
@@ -50,67 +50,6 @@ impl Finding {
     }
 }
 
-/// What was left out.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Omission {
-    Call(CallName, Gap),
-    /// The exploration ended before this route.
-    Route(usize),
-    NeverCalled(usize),
-    /// With whether most requests of a route try to reach it.
-    Outside(OutsideHost, bool),
-    Tcp(usize),
-    GrpcWrites(usize),
-    /// The model gives a healthy request of this route another latency than was measured.
-    InexactModel {
-        route: usize,
-        predicted: Duration,
-        measured: Duration,
-    },
-    InvalidModel(String),
-    /// The calls that `--only` leaves out: all but those to or from this service.
-    OtherServices(Target),
-    /// It takes a second route to show that one starves.
-    Starvation,
-    /// No health check is known.
-    Readiness,
-    /// A `Retry-After` of an hour, which could leave a service asleep that GMAP cannot restart.
-    LongRetryAfter,
-    LongOutage,
-    SeveralFaults,
-}
-
-/// What is not known of one call.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Gap {
-    /// The exploration ended first.
-    NotReached,
-    /// No request made the call while it had a fault.
-    NotMet,
-    /// The request was still under way when an experiment ended.
-    CutShort,
-    /// It is also made with no request, and carries no trace.
-    AmongJobs,
-    UnsteadyAttempts,
-    /// Its caller retries only after a timeout, and leaves the call open.
-    HiddenWaits,
-    DeeperFallbacks,
-    /// Only some requests make it, so it got only the basic faults.
-    Occasional,
-    /// It is taken to undo an earlier write, although its content is not read.
-    AssumedUndo,
-    /// An experiment showed the finding with this id, but its test did not fail.
-    Unconfirmed(&'static str, Severity),
-}
-
-impl Omission {
-    /// Whether a call that was seen could hide a finding that an exploration can make.
-    pub fn is_inconclusive(&self) -> bool {
-        matches!(self, Self::Route(_) | Self::Outside(_, true))
-            || matches!(self, Self::Call(_, gap) if !matches!(gap, Gap::HiddenWaits | Gap::Occasional | Gap::AssumedUndo | Gap::Unconfirmed(_, Severity::Low)))
-    }
-}
-
 impl Exploration {
     pub(crate) fn new(
         plan: &Arc<Plan>,
@@ -134,45 +73,20 @@ impl Exploration {
             exploration.add_route(explored, &known);
             let chosen =
                 (0..explored.route.calls.len()).filter(|it| explored.route.involves(*it, only));
-            chosen.for_each(|call| exploration.add_gaps(explored, call));
+            exploration.omit(chosen.flat_map(|call| omissions::of_call(explored, call)));
         }
-        exploration
-            .not_tried
-            .extend((routes.len()..plan.routes.len()).map(Omission::Route));
-        exploration.add_outside_hosts(routes);
-        let is_called = |dependency: &usize| {
-            let mut calls = routes.iter().flat_map(|it| &it.route.calls);
-            calls.any(|it| it.signature.dependency == *dependency)
-                || routes.len() < plan.routes.len()
-        };
-        // A job that has finished, or a worker, takes no calls, so there is nothing to try on it.
-        let is_job = |dependency: &usize| {
-            let (_, written) = input.dependencies.get_index(*dependency).unzip();
-            written.is_some_and(|it| it.is_implied)
-                && !routes
-                    .iter()
-                    .flat_map(|it| &it.route.situations[0].samples)
-                    .any(|it| it.listening.contains(&Target::Dependency(*dependency)))
-        };
-        let uncalled = (0..input.dependencies.len()).filter(|it| !is_called(it) && !is_job(it));
-        exploration
-            .not_tried
-            .extend(uncalled.map(Omission::NeverCalled));
+        exploration.omit((routes.len()..plan.routes.len()).map(Omission::Route));
+        exploration.omit(omissions::outside_hosts(routes));
+        if routes.len() == plan.routes.len() {
+            exploration.omit(omissions::uncalled(routes, input));
+        }
         if input.phases.is_empty() {
             exploration.add_outage_to_model();
         }
-        exploration.check_model(routes, input);
+        exploration.omit(omissions::of_model(&exploration.model, routes, input));
         exploration.apply_acceptances(only.is_none());
-        let service = &input.service;
-        let general = [
-            only.map(Omission::OtherServices),
-            (plan.routes.len() == 1).then_some(Omission::Starvation),
-            (service.ready.is_none() && !service.is_composed()).then_some(Omission::Readiness),
-            (service.start.is_none() && !service.is_composed()).then_some(Omission::LongRetryAfter),
-            Some(Omission::LongOutage),
-            Some(Omission::SeveralFaults),
-        ];
-        exploration.not_tried.extend(general.into_iter().flatten());
+        exploration.omit(only.map(Omission::OtherServices));
+        exploration.omit(omissions::general(plan, &input.service));
         exploration
     }
 
@@ -203,14 +117,12 @@ impl Exploration {
         }
     }
 
-    fn omit(&mut self, omission: Omission) {
-        if !self.not_tried.contains(&omission) {
-            self.not_tried.push(omission);
+    fn omit(&mut self, omissions: impl IntoIterator<Item = Omission>) {
+        for omission in omissions {
+            if !self.not_tried.contains(&omission) {
+                self.not_tried.push(omission);
+            }
         }
-    }
-
-    fn omit_of_call(&mut self, explored: &Explored, call: usize, gap: Gap) {
-        self.omit(Omission::Call(CallName::of(&explored.route, call), gap));
     }
 
     fn apply_acceptances(&mut self, has_tried_all_services: bool) {
@@ -301,63 +213,14 @@ impl Exploration {
             {
                 findings.push(finding(candidate, None));
             } else {
-                self.omit_of_call(explored, call, Gap::Unconfirmed(kind.id(), kind.severity()));
+                let gap = Gap::Unconfirmed(kind.id(), kind.severity());
+                self.omit([Omission::Call(CallName::of(&explored.route, call), gap)]);
             }
         }
         self.routes.push(RouteResult {
             map: map.hops,
             findings,
         });
-    }
-
-    fn add_gaps(&mut self, explored: &Explored, call: usize) {
-        let (route, known) = (&explored.route, &explored.route.calls[call]);
-        if !explored.studies.get(call).is_some_and(|it| it.is_finished) {
-            return self.omit_of_call(explored, call, Gap::NotReached);
-        }
-        let measured = explored.measured(call);
-        let gaps = [
-            (!measured.shows_hang(), Gap::NotMet),
-            (measured.was_cut_short(), Gap::CutShort),
-            (route.is_among_jobs(call), Gap::AmongJobs),
-            (measured.study.is_unsteady, Gap::UnsteadyAttempts),
-            (
-                measured.attempts() > Some(1) && measured.waits().is_empty(),
-                Gap::HiddenWaits,
-            ),
-            (measured.study.has_deeper_fallbacks, Gap::DeeperFallbacks),
-            (!known.is_steady(), Gap::Occasional),
-            (route.is_taken_for_undo(call), Gap::AssumedUndo),
-        ];
-        for (_, gap) in gaps.into_iter().filter(|(applies, _)| *applies) {
-            self.omit_of_call(explored, call, gap);
-        }
-        let has_unread = |it: &Record| {
-            it.edges[known.signature.dependency]
-                .connections
-                .as_ref()
-                .is_some_and(|it| it.has_unread)
-        };
-        if known.is_tcp() || route.samples(call).iter().any(has_unread) {
-            self.omit(Omission::Tcp(known.signature.dependency));
-        } else if known.protocol == Protocol::Grpc {
-            self.omit(Omission::GrpcWrites(known.signature.dependency));
-        }
-    }
-
-    fn add_outside_hosts(&mut self, routes: &[Explored]) {
-        let samples = routes.iter().map(|it| &it.route.situations[0].samples);
-        for (outside, _) in samples.clone().flatten().flat_map(|it| &it.refused) {
-            let attempt = (outside.clone(), true);
-            let is_usual = samples.clone().any(|all| {
-                all.iter()
-                    .filter(|it| it.refused.contains(&attempt))
-                    .count()
-                    * 2
-                    > all.len()
-            });
-            self.omit(Omission::Outside(attempt.0, is_usual));
-        }
     }
 
     /// Gives the model something to run, since the input has no phases.
@@ -375,33 +238,5 @@ impl Exploration {
             );
         }
         self.model.phases = vec![phase("healthy", 5), outage, phase("restored", 5)];
-    }
-
-    /// Compares the latency of each route in the model with the one that was measured.
-    fn check_model(&mut self, routes: &[Explored], input: &Scenario) {
-        let plan = match self
-            .model
-            .clone()
-            .extending(input.clone())
-            .and_then(|it| Ok(Plan::new(it)?))
-        {
-            Ok(plan) => plan,
-            Err(error) => return self.omit(Omission::InvalidModel(format!("{error:#}"))),
-        };
-        for (route, explored) in routes.iter().enumerate() {
-            let samples = explored.route.situations[0].samples.iter();
-            let measured =
-                Duration::from_secs_f64(median(samples.filter_map(|it| Some(answer_in(it)?.1))));
-            let predicted = plan.usual_latency(route);
-            if predicted.abs_diff(measured).as_secs_f64()
-                > measured.as_secs_f64() / 4.0 + explored.route.tolerance / 4.0
-            {
-                self.omit(Omission::InexactModel {
-                    route,
-                    predicted,
-                    measured,
-                });
-            }
-        }
     }
 }
