@@ -4,8 +4,6 @@ if ! docker info >/dev/null 2>&1; then
     echo "SKIPPED: no Docker engine answers."
     exit 0
 fi
-.ci/install
-cargo build --workspace --locked --bins --tests --quiet
 images=$(.ci/stand-ins)
 eval "$images"
 if ! docker compose version >/dev/null 2>&1; then

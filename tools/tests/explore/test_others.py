@@ -4,7 +4,7 @@ from conftest import assert_calls, run, serious
 
 STUBS = """
 dependencies: { a: { latency: 5ms }, b: { latency: 5ms } }
-load: { get: "http://127.0.0.1:8610/" }
+load: { get: "http://127.0.0.1:8612/" }
 """
 
 
@@ -21,7 +21,7 @@ defaults
   timeout client 10s
   timeout server 500ms
 listen front
-  bind 127.0.0.1:8610
+  bind 127.0.0.1:8612
   retries 2
   retry-on all-retryable-errors
   server a "127.0.0.1:$A"
@@ -38,7 +38,7 @@ daemon off; master_process off; pid nginx.pid; events {{}}
 http {{
   access_log off; proxy_connect_timeout 700ms; {paths}
   upstream shop {{ server 127.0.0.1:PORT_A max_fails=0; server 127.0.0.1:PORT_B backup; }}
-  server {{ listen 127.0.0.1:8610; location / {{ proxy_pass http://shop; proxy_read_timeout 700ms; }} }}
+  server {{ listen 127.0.0.1:8612; location / {{ proxy_pass http://shop; proxy_read_timeout 700ms; }} }}
 }}""")
     fill = "sed 's/PORT_A/${a.port}/; s/PORT_B/${b.port}/' template >nginx.conf"
     result = explore(tmp_path, f"{fill} && nginx -e stderr -p . -c nginx.conf")

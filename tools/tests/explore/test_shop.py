@@ -1,8 +1,8 @@
-"""Every flaw of the example shop is found, has a test, and is predicted. Its twin has none."""
+"""Every flaw of the example shop is found, and has a test. Its twin has none."""
 
 import pytest
 
-from conftest import assert_agree, findings, run
+from conftest import findings, run
 
 FLAWS = [
     ("slow-body", "cart"),
@@ -42,9 +42,3 @@ def test_a_scenario_fails_until_its_flaw_is_mended(shop, flaw):
     assert (status, own["measured"], own["held"]) == (1, True, False), own
     status, [result] = run(shop, "drill", scenario, MENDED="1")
     assert status == 0, result["promises"]
-
-
-@pytest.mark.usefixtures("explored")
-@pytest.mark.parametrize("fault", ["stock=errors:100%", "stock=hang", "pricing=errors:100%"])
-def test_the_model_predicts(shop, fault):
-    assert_agree(shop, "found/model.yml", fault, points=10, calls=lambda _: 0.25, median=0.15)

@@ -1,8 +1,8 @@
-"""A graph that was written from the shop's source, simulated and drilled."""
+"""Models of the example shop, simulated and drilled: one written from its source, and one explored."""
 
 import pytest
 
-from conftest import assert_agree
+from conftest import assert_agree, run
 
 GRAPH = """
 service:
@@ -28,3 +28,14 @@ dependencies:
 def test_the_simulator_agrees_with_five_real_services(shop, fault):
     (shop / "graph.yml").write_text(GRAPH)
     assert_agree(shop, "graph.yml", fault, points=5, calls=lambda real: max(real * 0.1, 0.02), median=0.1)
+
+
+@pytest.fixture(scope="module")
+def explored_model(shop):
+    run(shop, "explore", "shop.yml", "--patience=5s", "--write=found")
+    return "found/model.yml"
+
+
+@pytest.mark.parametrize("fault", ["stock=errors:100%", "stock=hang", "pricing=errors:100%"])
+def test_the_model_of_an_exploration_predicts(shop, explored_model, fault):
+    assert_agree(shop, explored_model, fault, points=10, calls=lambda _: 0.25, median=0.15)
