@@ -24,7 +24,7 @@ pub(crate) struct Arguments {
     /// The profiles to activate [default: the file's spring.profiles.active]
     #[arg(long, value_name = "NAMES")]
     profile: Option<String>,
-    /// Add a name that the file does not declare, as its first use would
+    /// Also check a Resilience4j instance that your code uses but the file does not declare
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     instance: Vec<String>,
     /// Calls to each dependency from all replicas together, such as 33/s or 50/m
@@ -33,7 +33,7 @@ pub(crate) struct Arguments {
     /// How many replicas share that rate
     #[arg(long, default_value_t = 1, requires = "rate", value_parser = clap::value_parser!(u32).range(1..))]
     replicas: u32,
-    /// The longest that one call may take, such as 800ms
+    /// The longest that one call may take with all its retries, such as 800ms
     #[arg(long, value_name = "TIME", value_parser = <Duration as Property>::parse)]
     budget: Option<Duration>,
     #[command(flatten)]
@@ -44,10 +44,10 @@ pub(crate) struct Arguments {
     /// Also show the defaults, and how each kind of failure is treated
     #[arg(long, visible_alias = "defaults")]
     all: bool,
-    /// Exit 1 if there are warnings
+    /// Exit 1 if there are warnings, which are about keys that have no effect
     #[arg(long)]
     strict: bool,
-    /// Exit 1 if there are findings, or else 3 if one is undecided, as when the client is not known
+    /// Exit 1 if there are findings, which are settings that will fail in an outage. Exit 3 if the files do not show enough to tell
     #[arg(long)]
     fail_on_findings: bool,
     /// Print JSON, with durations in milliseconds; for several files or a folder, a list

@@ -17,14 +17,14 @@ use crate::results::{Results, exit_code};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// A Compose file; or a scenario with `service`, `dependencies` and `load`
+    /// A Compose file, of which GMAP starts a copy; or a scenario file, such as `gmap drill --init` writes
     file: PathBuf,
     /// Further Compose files, which are laid over the first
     #[arg(value_name = "OVERRIDE")]
     further_files: Vec<PathBuf>,
     #[command(flatten)]
     copy: CopyFlags,
-    /// With a Compose file: a request to explore. Give it again for more routes
+    /// A request to explore, such as http://localhost:8080/product with a port that the Compose file publishes. A Compose file needs one or more
     #[arg(long, value_name = "URL")]
     get: Vec<String>,
     /// How long to wait before saying that a call has no timeout
@@ -33,7 +33,7 @@ pub(crate) struct Arguments {
     /// Fail only the calls to or from this service
     #[arg(long, value_name = "NAME")]
     only: Option<String>,
-    /// Write model.yml, and a scenario for each finding, to this folder
+    /// Write to this folder a test for each finding, for `gmap drill`, and a model.yml for `gmap simulate`
     #[arg(long, value_name = "DIR")]
     write: Option<PathBuf>,
     #[command(flatten)]

@@ -10,7 +10,7 @@ const MAX_COMPARED: usize = 10;
 
 #[derive(Clone, clap::Args)]
 pub(crate) struct Flags {
-    /// Settings to lay over the service's own, such as those from `gmap tune --write`
+    /// A file that overrides some settings, such as one from `gmap tune --write`. A real service gets it in SPRING_CONFIG_ADDITIONAL_LOCATION
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
     /// The profiles to activate in the service's settings
@@ -25,8 +25,19 @@ pub(crate) struct Flags {
     /// Like --slo, but any answer counts, even an error
     #[arg(long, value_name = "99%:800ms")]
     answered: Option<Slo>,
-    /// Replace the phases with one outage: down, noConnect, hang, reset, stall, drip, cut, dropReply, dropIdle, hang:10%, slow:2s or errors:30%
-    #[arg(long, value_name = "[DEPENDENCY=]FAULT")]
+    /// Replace the phases with one outage. With only one dependency, you can leave out its name
+    ///   down        Connections are refused
+    ///   noConnect   An attempt to connect is never answered
+    ///   hang        A call is accepted and never answered; hang:10% affects that share of calls
+    ///   reset       The connection is reset after the request
+    ///   stall       Half the body comes, and then nothing
+    ///   drip        The body comes a byte at a time, and never ends
+    ///   cut         Half the body comes, and the connection closes
+    ///   dropReply   The call is carried out, but its reply is lost
+    ///   dropIdle    Idle connections are closed
+    ///   slow:2s     A call takes that much longer
+    ///   errors:30%  That share of calls gets a 500
+    #[arg(long, value_name = "[DEPENDENCY=]FAULT", verbatim_doc_comment)]
     pub(crate) fault: Vec<NamedFault>,
     /// The length of the phase before the outage, such as 5s or 2m
     #[arg(long, value_name = "TIME", value_parser = seconds_or_time)]
@@ -37,7 +48,7 @@ pub(crate) struct Flags {
     /// The length of the phase after it
     #[arg(long, value_name = "TIME", value_parser = seconds_or_time)]
     restored: Option<Time>,
-    /// The same seed gives the same random arrivals, latencies and faults [default: 1; for chaos, any]
+    /// The same seed gives the same random arrivals, latencies and faults [default: 1, but random for `gmap drill chaos`]
     #[arg(long)]
     pub(crate) seed: Option<u64>,
 }
@@ -122,10 +133,10 @@ impl Flags {
 /// What `drill` and `explore` take for a Compose project.
 #[derive(clap::Args)]
 pub(crate) struct CopyFlags {
-    /// Leave this service out of the Compose project's copy
+    /// Leave this service out of the copy of your Compose project that GMAP runs
     #[arg(long, value_name = "NAME")]
     without: Vec<String>,
-    /// Let the Compose project's copy reach this outside host
+    /// Let that copy reach this outside host. By default it can reach none
     #[arg(long, value_name = "HOST")]
     allow: Vec<String>,
 }
@@ -140,7 +151,7 @@ impl CopyFlags {
 
 #[derive(clap::Args)]
 pub(crate) struct Comparison {
-    /// Also run another scenario, other settings in place of --config's, or another profile
+    /// Make a second run, and show both. Name another scenario file, a settings file to use as --config, or a profile
     #[arg(long, value_name = "FILE-OR-PROFILE")]
     compare: Vec<String>,
 }

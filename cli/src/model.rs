@@ -21,7 +21,7 @@ pub(crate) struct Model {
     /// Scenario files; without any, the flags describe one outage
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Each has policies of its own [default: the scenario's, or 1]
+    /// The number of replicas of the service. Each has its own breakers and limits [default: the scenario's, or 1]
     #[arg(long)]
     replicas: Option<u32>,
     #[command(flatten)]
@@ -36,10 +36,10 @@ pub(crate) struct Model {
 /// What the settings cannot say of their service.
 #[derive(clap::Args)]
 pub(crate) struct Stated {
-    /// RestTemplate, RestClient, WebClient, Feign, JdkHttpClient, OkHttp, Apache or plain [default: from the files]
+    /// The Java HTTP client: RestTemplate, RestClient, WebClient, Feign, JdkHttpClient, OkHttp, Apache, or plain for another asynchronous one [default: from the files]
     #[arg(long, value_name = "NAME")]
     pub(crate) client: Option<Client>,
-    /// Whose behaviour to predict [default: from the files]
+    /// The library that applies the settings: Resilience4j in Java, or GMAP's in Rust [default: from the files]
     #[arg(long)]
     pub(crate) library: Option<Library>,
 }
@@ -47,16 +47,16 @@ pub(crate) struct Stated {
 #[derive(clap::Args)]
 #[group(conflicts_with = "files")]
 struct Service {
-    /// Anything that `gmap config` reads
+    /// The service's settings, such as its application.yml
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
-    /// The instance that guards the call [default: the only one]
+    /// The name under resilience4j.*.instances that protects the call [default: the only one]
     #[arg(long, value_name = "NAME")]
     instance: Option<String>,
-    /// The dependency's usual latency [default for simulate: 20ms]
+    /// The dependency's usual latency. `simulate` assumes 20ms, and `tune` requires it
     #[arg(long, value_name = "TIME")]
     latency: Option<Time>,
-    /// The HTTP client's own [default: from the settings]
+    /// The HTTP client's timeout [default: from the settings]
     #[arg(long, value_name = "TIME")]
     read_timeout: Option<Time>,
     /// A request whose call failed still succeeds

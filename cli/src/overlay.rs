@@ -27,7 +27,7 @@ pub(crate) struct Overlay {
     /// A Spring file whose resilience4j, gmap, logging and spring.security keys are laid over the defaults
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
-    /// Guard the tenant lookup with this instance of the file, and with nothing that the file lacks
+    /// Protect bidservice's calls to userservice with only the Resilience4j policies of this name in --config
     #[arg(long, value_name = "NAME", requires = "config")]
     pub(crate) instance: Option<String>,
 }

@@ -19,7 +19,7 @@ const USUAL_LATENCY: Time = Time(Duration::from_millis(20));
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Also find the highest rate at which the expectations hold, and the rate from which it never recovers
+    /// Also find the highest request rate at which the expectations hold, and the lowest at which the system stays down after the outage
     #[arg(long)]
     headroom: bool,
     #[command(flatten)]

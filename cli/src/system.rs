@@ -12,7 +12,7 @@ use crate::stack::{self, PartArguments, request_fault};
 pub(crate) enum Command {
     /// Run Postgres and the services until Ctrl-C; the data is kept
     Up(stack::UpArguments),
-    /// Stop one part of a running `gmap up`, until it is started again
+    /// Stop userservice, bidservice or postgres in a running `gmap up`, until it is started again
     Stop(PartArguments),
     /// Start a part that was stopped or killed
     Start(PartArguments),

@@ -41,7 +41,7 @@ pub(crate) struct Arguments {
     /// List them
     #[arg(long, group = "instead")]
     list: bool,
-    /// Guard the tenant lookup with this instance of --config, and with nothing that the file lacks
+    /// Protect bidservice's calls to userservice with only the Resilience4j policies of this name in --config
     #[arg(long, value_name = "NAME", requires = "config")]
     instance: Option<String>,
     /// Break GMAP's containers rather than local processes; run it in the checkout

@@ -119,7 +119,7 @@ async fn each_expectation_catches_its_own_flaw() {
         assert!(
             as_json(&outcome)["findings"]
                 .to_string()
-                .contains("never fell in outage")
+                .contains("did not let up in outage")
         );
     };
     tokio::join!(

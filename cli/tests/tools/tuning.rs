@@ -7,12 +7,17 @@ use gmap_simulator::{Tuning, tune};
 use crate::scenario;
 
 fn try_tune(rest: &str) -> anyhow::Result<Tuning> {
+    tune_with_pins(rest, &[])
+}
+
+fn tune_with_pins(rest: &str, pins: &[&str]) -> anyhow::Result<Tuning> {
+    let pins = Vec::from_iter(pins.iter().map(ToString::to_string));
     let text = format!(
         "load: {{ rate: 30/s }}
 phases: [{{ name: a, for: 10s }}, {{ name: b, for: 20s, faults: {{ stock: hang }} }}, {{ name: c, for: 25s }}]
 {rest}"
     );
-    tune(&[Plan::new(scenario(&text))?], &[], 1, &|_| {})
+    tune(&[Plan::new(scenario(&text))?], &pins, 1, &|_| {})
 }
 
 fn keys(tuning: &Tuning) -> Vec<String> {
@@ -43,6 +48,31 @@ fn a_blocking_client_gets_the_key_that_it_reads() {
             "dependencies: {{ {STOCK} }}\ncaller: {{ client: {client} }}\n{QUICK}\n{limiter}"
         );
         assert_eq!(keys(&try_tune(&rest).unwrap()), [key]);
+    }
+}
+
+#[test]
+fn a_pinned_value_is_not_changed_through_another_key() {
+    let in_file = "caller: { client: RestTemplate }
+spring.http.client.read-timeout: 5s
+resilience4j.retry.instances.stock.maxAttempts: 1";
+    let in_code = "caller: { calls: [{ to: stock, timeout: 900ms, attempts: 3 }] }";
+    for (caller, pins, is_met) in [
+        (in_file, &["maxAttempts"][..], true),
+        (in_file, &["read-timeout"], false),
+        (in_file, &["stock.timeout"], false),
+        (in_file, &["stock"], false),
+        (in_code, &["read-timeout"], true),
+        (in_code, &["read-timeout", "maxAttempts"], false),
+        (in_code, &["timeout", "retry"], false),
+    ] {
+        let rest = format!("dependencies: {{ {STOCK} }}\n{QUICK}\n{caller}");
+        let tuning = tune_with_pins(&rest, pins).unwrap();
+        let changed = keys(&tuning);
+        assert_eq!(
+            tuning.meets_measurable_checks, is_met,
+            "{pins:?}: {changed:?}"
+        );
     }
 }
 

@@ -23,7 +23,10 @@ pub(crate) fn assumptions(record: &Record) -> Vec<String> {
     let name = |who| record.plan.name_of_caller(who);
     let sentence = |assumption: &Assumption| match assumption {
         Assumption::Client(who, choice) => {
-            format!("{} uses {choice}; `client` says otherwise", name(*who))
+            format!(
+                "{} uses {choice}; if that is wrong, name its client with --client, or with `client` in the scenario",
+                name(*who)
+            )
         }
         Assumption::VerdictTurnsOn(client) => {
             format!(
@@ -31,7 +34,7 @@ pub(crate) fn assumptions(record: &Record) -> Vec<String> {
             )
         }
         Assumption::FallbackIsOutermost(who) => format!(
-            "the fallback of {} is outside all its policies; `fallback: circuitbreaker` puts it on that one",
+            "the fallback of {} is outside all its policies; if it is on one of them, name that policy in the scenario, as in `fallback: circuitbreaker`",
             name(*who)
         ),
         Assumption::NoLatency(edge) => {
@@ -55,16 +58,20 @@ pub(crate) fn headroom(headroom: &Headroom) -> Vec<String> {
         }
         None => format!("{subject} hold at no rate that was tried."),
         Some(rate) if headroom.holds_at_every_rate_tried => {
-            format!("{subject} hold at {rate}/s, the most that was tried.")
+            format!("{subject} hold at {rate} requests a second, the most that was tried.")
         }
-        Some(rate) => format!("{subject} hold up to {rate}/s."),
+        Some(rate) => format!("{subject} hold up to {rate} requests a second."),
     };
     let recovery = match (
         headroom.never_recovers_from_per_second,
         headroom.recovery_tried_up_to_per_second,
     ) {
-        (Some(rate), _) => format!("From {rate}/s, it never recovers, or needs over five minutes."),
-        (None, Some(rate)) => format!("It still recovers at {rate}/s, the most that was tried."),
+        (Some(rate), _) => format!(
+            "From {rate} requests a second, the system does not recover within five minutes of the outage."
+        ),
+        (None, Some(rate)) => format!(
+            "The system still recovers at {rate} requests a second, the most that was tried."
+        ),
         (None, None) => "No fault ends, so recovery was not measured.".to_owned(),
     };
     let mut sentences = vec![checks, recovery];
@@ -137,7 +144,11 @@ fn sentence(record: &Record, finding: &Finding) -> String {
                 name(edge),
                 during(phase)
             ),
-            false => format!("calls to {} never fell {}", name(edge), during(phase)),
+            false => format!(
+                "the calls to {} did not let up {}",
+                name(edge),
+                during(phase)
+            ),
         },
         Finding::GivenUp { edge, after_ms } => format!(
             "calls to {} were given up after about {}",

@@ -97,7 +97,7 @@ fn figures(outcome: &Outcome) -> Column {
             let succeeded = percent(figures.success_share);
             match figures.live_share.map(percent) {
                 Some(live) => add(
-                    &format!("{name}: succeeded / live"),
+                    &format!("{name}: succeeded / without a fallback"),
                     format!("{succeeded} / {live}"),
                 ),
                 None => add(&format!("{name}: succeeded"), succeeded),

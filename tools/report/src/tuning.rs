@@ -43,8 +43,9 @@ impl Terminal {
             Step::Tried { step, settings } => {
                 self.line(&format!("step {step}: {settings} settings tried"))
             }
-            Step::Met => self
-                .line("what can be measured holds; making the change smaller, and confirming it"),
+            Step::Met => self.line(
+                "these settings pass; dropping changes that are not needed, and trying other seeds",
+            ),
         }
     }
 
@@ -67,12 +68,12 @@ impl Terminal {
             let [before, after] = tuning.room.map(room);
             let survived = percent(SURVIVED);
             self.line(&format!(
-                "\nRoom: with healthy dependencies, {survived} of answers stay live {after}; before, {before}."
+                "\nRoom for growth: with no outage, {survived} of requests succeed without a fallback\n  before the change: {before}\n  after the change:  {after}"
             ));
         }
         let obstacles = Vec::from_iter(tuning.obstacles.iter().map(obstacle));
         for obstacle in &obstacles {
-            self.line(&format!("In the way: {obstacle}."));
+            self.line(&format!("Not met: {obstacle}."));
         }
         for after in tuning.results.iter().filter_map(|outcomes| outcomes.last()) {
             for left in after
@@ -133,7 +134,11 @@ fn headline(tuning: &Tuning) -> String {
 
 fn change(proposal: &Proposal) -> ChangeJson {
     let buys = match &proposal.reason {
-        Reason::Check(missed) => format!("Without it, {}.", miss(missed, "fails in")),
+        Reason::Check(missed) => format!("Without it, {}.", miss(missed)),
+        Reason::Closer(missed) => format!(
+            "It comes closer to \"{}\", but is not enough.",
+            checks::name(&missed.plan, &missed.judgement.check)
+        ),
         Reason::Regression(how) => format!("Without it, {}.", harm(how)),
         Reason::SomeSeeds => "Without it, the target is met on only some seeds.".to_owned(),
         Reason::Companion => "It goes with the change above.".to_owned(),
@@ -160,7 +165,7 @@ fn difference(change: &ChangeJson, proposal: &Proposal) -> String {
         .as_ref()
         .map_or(String::new(), |name| format!("in {name}: "));
     let place = match (&change.line, &proposal.edit.was) {
-        _ if proposal.edit.is_inline => "in the service's code, for all its calls to that one",
+        _ if proposal.edit.is_inline => "set this in the service's code",
         (Some(line), _) => line,
         (None, OldValue::NoPolicy) => "a new policy, which your code must apply",
         (None, _) => "not set in the files",
@@ -176,18 +181,24 @@ fn difference(change: &ChangeJson, proposal: &Proposal) -> String {
 fn room(factor: Option<u32>) -> String {
     match factor {
         None => "not even at the usual load".to_owned(),
-        Some(1) => "at the usual rate and latency, but not at twice those".to_owned(),
-        Some(factor) if ROOM.last() == Some(&factor) => {
-            format!("at {factor} times the rate and latency, the most that was tried")
+        Some(1) => {
+            "at the usual request rate and dependency latency, but not at twice both".to_owned()
         }
-        Some(factor) => format!("up to {factor} times the rate and latency"),
+        Some(factor) if ROOM.last() == Some(&factor) => {
+            format!(
+                "at {factor} times both the request rate and the dependency latency, the most that was tried"
+            )
+        }
+        Some(factor) => {
+            format!("up to {factor} times both the request rate and the dependency latency")
+        }
     }
 }
 
-fn miss(UnmetCheck { plan, judgement }: &UnmetCheck, verb: &str) -> String {
+fn miss(UnmetCheck { plan, judgement }: &UnmetCheck) -> String {
     let check = checks::name(plan, &judgement.check);
     format!(
-        "\"{check}\" {verb} {} ({})",
+        "\"{check}\" fails in the scenario {} ({})",
         plan.name(),
         checks::seen(judgement)
     )
@@ -198,16 +209,16 @@ fn obstacle((missed, obstacle): &(Option<UnmetCheck>, Obstacle)) -> String {
         Obstacle::NeedsFallback(dependency, what) => {
             format!("no setting makes requests succeed while {dependency} {}; that needs a fallback", fault(what))
         }
-        Obstacle::Regression(how) => format!("the settings that meet it do worse than yours on an ordinary day: {}", harm(how)),
+        Obstacle::Regression(how) => format!("the settings that meet it do worse than yours when there is no outage: {}", harm(how)),
         Obstacle::TooMuchWork => "the search reached its limit of work; shorter or quieter scenarios let it try more".to_owned(),
         Obstacle::NothingFound => {
-            "no setting that was tried meets it together with the rest. The search changes no key that --pin names, and refuses a change that repeats a write, causes a new finding, or does worse on an ordinary day".to_owned()
+            "no change that the search may make passes it along with the other checks. If you gave --pin, try pinning less. The search also refuses a change that repeats a write, causes a new finding, or does worse when there is no outage".to_owned()
         }
         Obstacle::SomeSeeds => "the expectations hold on some seeds, but not on all".to_owned(),
     };
-    missed.as_ref().map_or(why.clone(), |missed| {
-        format!("{}: {why}", miss(missed, "in"))
-    })
+    missed
+        .as_ref()
+        .map_or(why.clone(), |missed| format!("{}: {why}", miss(missed)))
 }
 
 fn harm(harm: &Regression) -> String {

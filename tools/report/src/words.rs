@@ -49,10 +49,10 @@ pub(crate) fn statuses(counts: &BTreeMap<String, usize>) -> String {
 
 pub(crate) fn lag(lag: Lag) -> &'static str {
     match lag {
-        Lag::Failures => "more requests failed than before",
-        Lag::Fallbacks => "fewer answers were live than before",
-        Lag::Latency => "answers were slower than before",
-        Lag::MoreCalls => "there were more calls than before",
+        Lag::Failures => "more requests failed than in the first phase",
+        Lag::Fallbacks => "more answers came from a fallback than in the first phase",
+        Lag::Latency => "answers were slower than in the first phase",
+        Lag::MoreCalls => "there were more calls than in the first phase",
         Lag::FewerCalls => "the calls had not come back",
     }
 }

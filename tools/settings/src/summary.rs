@@ -141,7 +141,7 @@ impl fmt::Display for Choice {
 pub(crate) fn versions(build: &Build) -> String {
     match (build.file, build.boot) {
         (Some(file), Some(boot)) => format!("Spring Boot {boot} (from {file})"),
-        _ => "no build file shows the version of Spring Boot, so the keys of any version count"
+        _ => "no build file shows the version of Spring Boot, so GMAP accepts the keys of every version"
             .to_owned(),
     }
 }

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use super::candidates::CandidateChange;
 use super::edits::{Changes, Edit};
+use super::pins::is_pinned;
 use super::regression::Regression;
 use super::trial::{Baseline, Trials, UnmetCheck};
 use gmap_scenario::plan::Metric;
@@ -206,7 +207,7 @@ impl<'s> Search<'s> {
         let mut untried = Vec::new();
         for mut groups in options {
             for group in &mut groups {
-                group.retain(|edit| !self.pins.iter().any(|pin| edit.is_pinned_by(pin)));
+                group.retain(|edit| !self.pins.iter().any(|pin| is_pinned(edit, pin)));
             }
             let changes = base.with(groups);
             let text = as_yaml(&Vec::from_iter(changes.edits().map(Edit::in_overlay)));

@@ -1,11 +1,9 @@
-//! The changes that the search makes, and the keys that it must leave alone.
+//! The changes that the search makes.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
-use gmap_properties::same_name;
-use gmap_resilience::PolicyKind;
-use gmap_resilience::internal::{Value, keys};
+use anyhow::Result;
+use gmap_resilience::internal::Value;
 use gmap_settings::{Change, as_step, as_yaml};
 
 use crate::overlay::SERVICES;
@@ -17,6 +15,8 @@ use crate::sources::Sources;
 pub struct Edit {
     /// The dependency whose setting this is. `None` is the service that gets the load.
     pub service: Option<String>,
+    /// The dependency for whose calls the edit was made.
+    pub to: String,
     pub change: Change,
     pub was: OldValue,
     /// Whether it is a link's own key, which stands for a value in the service's code.
@@ -47,19 +47,6 @@ impl Edit {
     pub(super) fn drops_retry(&self) -> bool {
         let key = self.change.steps.last().map_or("", String::as_str);
         self.change.value == Value::Whole(1) && key.to_lowercase().ends_with("attempts")
-    }
-
-    /// A pin is one or more steps of a key's path, joined by dots, such as `retry.maxAttempts`. It
-    /// matches if the path has all of them.
-    pub(super) fn is_pinned_by(&self, pin: &str) -> bool {
-        let steps = self.in_overlay().steps;
-        let has = |wanted| {
-            steps
-                .iter()
-                .any(|step| same_name(step.trim_matches(['[', ']']), wanted))
-        };
-        pin.split('.')
-            .all(|wanted| has(wanted) || wanted == "instances")
     }
 }
 
@@ -122,34 +109,4 @@ impl Changes {
         };
         self.0.values().map(size).sum()
     }
-}
-
-/// Refuses unknown pins, because a misspelt pin would let the search change the key that it was
-/// meant to protect.
-pub(super) fn check_pins(pins: &[String], names: &[&str]) -> Result<()> {
-    let of_policies = PolicyKind::ALL.into_iter().flat_map(|kind| {
-        keys::of(kind)
-            .iter()
-            .map(|key| key.name)
-            .chain([kind.section()])
-    });
-    let others = [
-        "resilience4j",
-        "instances",
-        SERVICES,
-        "calls",
-        "timeout",
-        "attempts",
-        "wait",
-        "readTimeout",
-    ];
-    let known = Vec::from_iter(of_policies.chain(others).chain(names.iter().copied()));
-    for pin in pins {
-        ensure!(
-            pin.split('.')
-                .all(|step| known.iter().any(|name| same_name(name, step))),
-            "--pin: `{pin}` is nothing that the search changes; name a key, a policy or a service, as in maxAttempts, timelimiter or read-timeout"
-        );
-    }
-    Ok(())
 }

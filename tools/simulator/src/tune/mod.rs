@@ -4,6 +4,7 @@ mod best_first;
 mod candidates;
 mod edits;
 mod limits;
+mod pins;
 mod regression;
 mod trial;
 mod tunable;
@@ -16,8 +17,9 @@ use gmap_properties::files_read;
 
 pub use self::best_first::{CONFIRMING_SEEDS, SEARCH_SEEDS, Step};
 use self::best_first::{Search, SearchResult};
-use self::edits::{Changes, check_pins};
+use self::edits::Changes;
 pub use self::edits::{Edit, OldValue};
+use self::pins::check_pins;
 pub use self::regression::{FLAKY_PERCENT, Regression, SURVIVED, Symptom, Traffic};
 use self::trial::Trials;
 pub use self::trial::{ROOM, UnmetCheck};
@@ -54,6 +56,8 @@ pub struct Proposal {
 #[derive(Clone)]
 pub enum Reason {
     Check(Box<UnmetCheck>),
+    /// The check fails even with the change, but by less.
+    Closer(Box<UnmetCheck>),
     Regression(Regression),
     SomeSeeds,
     /// This edit is needed only together with the one before it.
@@ -178,17 +182,21 @@ fn proposals(
     remaining: &[UnmetCheck],
     seed: u64,
 ) -> Result<Vec<Proposal>> {
-    let is_worse = |failed: &UnmetCheck| {
-        !remaining.iter().any(|other| {
+    let with_change = |failed: &UnmetCheck| {
+        remaining.iter().find(|other| {
             Arc::ptr_eq(&other.plan, &failed.plan)
                 && other.judgement.check == failed.judgement.check
-                && other.judgement.shortfall >= failed.judgement.shortfall
         })
+    };
+    let is_worse = |failed: &UnmetCheck| {
+        with_change(failed)
+            .is_none_or(|other| other.judgement.shortfall < failed.judgement.shortfall)
     };
     let mut proposals = Vec::new();
     for (name, group) in &changes.0 {
         let without = changes.without(name);
         let reason = match trials.unmet(&without, seed)?.into_iter().find(is_worse) {
+            Some(failed) if with_change(&failed).is_some() => Reason::Closer(Box::new(failed)),
             Some(failed) => Reason::Check(Box::new(failed)),
             None => trials
                 .regression(&without, &trials.baselines(seed)?)

@@ -30,6 +30,7 @@ impl TunableSettings<'_> {
     fn edit(&self, place: &SettingKey, value: Value, was: OldValue) -> Edit {
         Edit {
             service: self.service.map(str::to_owned),
+            to: self.policies.call.to.clone(),
             change: place.change(value, &Binder::new(self.properties).section("")),
             was,
             is_inline: false,
