@@ -24,7 +24,7 @@ pub(crate) struct Arguments {
     further_files: Vec<PathBuf>,
     #[command(flatten)]
     copy: CopyFlags,
-    /// A request to explore, such as http://localhost:8080/product with a port that the Compose file publishes. A Compose file needs one or more
+    /// A request to explore, such as http://localhost:8080/product. With a Compose file, give this flag at least once, and use a port that the file publishes
     #[arg(long, value_name = "URL")]
     get: Vec<String>,
     /// How long to wait before saying that a call has no timeout
@@ -33,7 +33,7 @@ pub(crate) struct Arguments {
     /// Fail only the calls to or from this service
     #[arg(long, value_name = "NAME")]
     only: Option<String>,
-    /// Write to this folder a test for each finding, for `gmap drill`, and a model.yml for `gmap simulate`
+    /// Write scenarios to this folder: one for each finding, for `gmap drill`, and model.yml, for `gmap simulate`
     #[arg(long, value_name = "DIR")]
     write: Option<PathBuf>,
     #[command(flatten)]

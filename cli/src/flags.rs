@@ -10,7 +10,7 @@ const MAX_COMPARED: usize = 10;
 
 #[derive(Clone, clap::Args)]
 pub(crate) struct Flags {
-    /// A file that overrides some settings, such as one from `gmap tune --write`. A real service gets it in SPRING_CONFIG_ADDITIONAL_LOCATION
+    /// A file that overrides some settings, such as one from `gmap tune --write`. A drill passes it to your service in SPRING_CONFIG_ADDITIONAL_LOCATION
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
     /// The profiles to activate in the service's settings
@@ -25,7 +25,7 @@ pub(crate) struct Flags {
     /// Like --slo, but any answer counts, even an error
     #[arg(long, value_name = "99%:800ms")]
     answered: Option<Slo>,
-    /// Replace the phases with one outage. With only one dependency, you can leave out its name
+    /// Replace the scenario's phases with three: healthy, this fault, and restored. If it has one dependency, you can leave out the name
     ///   down        Connections are refused
     ///   noConnect   An attempt to connect is never answered
     ///   hang        A call is accepted and never answered; hang:10% affects that share of calls

@@ -47,12 +47,19 @@ macro_rules! note {
 }
 pub(crate) use {note, say};
 
-/// A bid system that keeps working while its parts fail, and tools to make yours do so.
+const TERMS: &str = "\
+A scenario is a YAML file that gives a service, its dependencies, a load, the phases of an outage, and checks.
+`gmap drill --init` writes one for you to fill in.
+
+Exit status: 0 if all is well, 1 if a check failed, 2 for bad input, and 3 if something could not be measured.";
+
+/// A bid system that keeps working while its parts fail, and tools that test how your own services cope.
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
+#[cfg_attr(not(feature = "system"), command(after_help = TERMS))]
 #[cfg_attr(
     feature = "system",
-    command(after_help = "With no command, this is `gmap up`.")
+    command(after_help = format!("With no command, this is `gmap up`.\n\n{TERMS}"))
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -73,7 +80,7 @@ enum Command {
     Config(config::Arguments),
     /// Predict an outage from the settings, in a second
     Simulate(simulate::Arguments),
-    /// Find the smallest change to the settings that meets a scenario's target
+    /// Find the smallest change to the settings with which a scenario's checks pass
     Tune(tune::Arguments),
     /// Break your service's dependency, or GMAP's, under load, and check what must hold
     Drill(drill::Arguments),

@@ -36,7 +36,7 @@ pub(crate) struct Model {
 /// What the settings cannot say of their service.
 #[derive(clap::Args)]
 pub(crate) struct Stated {
-    /// The Java HTTP client: RestTemplate, RestClient, WebClient, Feign, JdkHttpClient, OkHttp, Apache, or plain for another asynchronous one [default: from the files]
+    /// The Java HTTP client: RestTemplate, RestClient, WebClient, Feign, JdkHttpClient, OkHttp, Apache or plain. `plain` stands for any asynchronous client that is not listed [default: from the files]
     #[arg(long, value_name = "NAME")]
     pub(crate) client: Option<Client>,
     /// The library that applies the settings: Resilience4j in Java, or GMAP's in Rust [default: from the files]
@@ -53,13 +53,13 @@ struct Service {
     /// The name under resilience4j.*.instances that protects the call [default: the only one]
     #[arg(long, value_name = "NAME")]
     instance: Option<String>,
-    /// The dependency's usual latency. `simulate` assumes 20ms, and `tune` requires it
+    /// The dependency's usual latency. `simulate` assumes 20ms, and `tune` requires this flag
     #[arg(long, value_name = "TIME")]
     latency: Option<Time>,
     /// The HTTP client's timeout [default: from the settings]
     #[arg(long, value_name = "TIME")]
     read_timeout: Option<Time>,
-    /// A request whose call failed still succeeds
+    /// The service has a fallback, so a request still succeeds when its call fails
     #[arg(long)]
     fallback: bool,
 }

@@ -21,7 +21,7 @@ pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct Overlay {
-    /// The profiles to activate, such as `production`
+    /// The profiles to activate, with commas between them. `production` and `unprotected` are built in
     #[arg(long, value_name = "NAMES")]
     pub(crate) profile: Option<String>,
     /// A Spring file whose resilience4j, gmap, logging and spring.security keys are laid over the defaults

@@ -44,7 +44,7 @@ pub(crate) struct Arguments {
     /// Protect bidservice's calls to userservice with only the Resilience4j policies of this name in --config
     #[arg(long, value_name = "NAME", requires = "config")]
     instance: Option<String>,
-    /// Break GMAP's containers rather than local processes; run it in the checkout
+    /// Break GMAP's containers rather than local processes; run this in a clone of GMAP's repository
     #[arg(long)]
     compose: bool,
 }

@@ -67,7 +67,8 @@ resilience4j.retry.instances.stock.maxAttempts: 1";
         (in_code, &["timeout", "retry"], false),
     ] {
         let rest = format!("dependencies: {{ {STOCK} }}\n{QUICK}\n{caller}");
-        let tuning = tune_with_pins(&rest, pins).unwrap();
+        // With no breaker to try, a search that cannot succeed ends soon.
+        let tuning = tune_with_pins(&rest, &[pins, &["circuitbreaker"]].concat()).unwrap();
         let changed = keys(&tuning);
         assert_eq!(
             tuning.meets_measurable_checks, is_met,

@@ -32,10 +32,11 @@ impl Named<'_> {
             ),
             Some((outer, needed)) => {
                 let (caller, callee) = self.ends(&self.map[outer]);
-                format!(
-                    "{own}, and have {caller} wait {} for {callee}.",
-                    Time(needed)
-                )
+                let wait = format!("{caller} wait {} for {callee}", Time(needed));
+                match hop.timeout == Some(timeout) {
+                    true => format!("Have {wait}, and keep the timeout of {from} for {to}."),
+                    false => format!("{own}, and have {wait}."),
+                }
             }
         })
     }
@@ -53,7 +54,7 @@ impl Named<'_> {
                 }
             }
             FlawKind::NoTimeout(FaultKind::NoConnect) => format!("Give the client for {name} in {from} a connect timeout, such as {timeout}."),
-            FlawKind::NoTimeout(FaultKind::Stall) | FlawKind::SlowBody => format!("Give the call from {from} to {to} one deadline of {timeout} that also covers reading the body."),
+            FlawKind::NoTimeout(FaultKind::Stall) | FlawKind::SlowBody => format!("Make the timeout of {from} for {to}, now {timeout}, cover each attempt as a whole, including reading the body."),
             FlawKind::NeverAnswered(_) => format!("Have {from} treat every way in which a call to {to} can end as an error, and answer with it. One deadline around the whole call also does that."),
 FlawKind::NoTimeout(_) => format!("Have {from} give the call to {to} up if Retry-After asks for more than {}.", Time(hop.timeout.unwrap_or_default().max(Duration::from_secs(1)))),
             FlawKind::TimeoutInversion { outer } => self.new_timeout(*index).unwrap_or_else(|| {
@@ -68,7 +69,7 @@ FlawKind::NoTimeout(_) => format!("Have {from} give the call to {to} up if Retry
             }
             FlawKind::FallbackGap { .. } => format!("Have {from} use its fallback for every failure of {to}."),
             FlawKind::RetryWithoutPause => format!("Have {from} wait about 100ms before it calls {to} again. Double the wait for each further attempt, and add some jitter."),
-            FlawKind::RetriesRefusal => format!("Have {from} retry {to} only after a 429, a 5xx, a timeout or a broken connection."),
+            FlawKind::RetriesRefusal => format!("Have {from} stop retrying {to} after a 4xx other than 429."),
             FlawKind::RetryTooSoon(_) => format!("Have {from} wait as long as Retry-After asks before it calls {to} again. If the request cannot wait that long, give the call up."),
             FlawKind::LostWrite(_) if hop.is_background || hop.parents.is_empty() && hop.from.is_some() => format!("Have {from} keep the work in a durable queue, and try {to} until it succeeds."),
             FlawKind::LostWrite(_) => format!("Have {from} answer with an error when the write to {to} fails. If the client must not wait, store the work durably and try it until it is done."),

@@ -145,7 +145,7 @@ impl Progress for Terminal {
                 let left = limit
                     .map(|it| format!(", at most {}s left", it.saturating_sub(waited).as_secs()));
                 terminal.line(&format!(
-                    "  waiting for {what} ({}s{})",
+                    "  waiting for {what} ({}s so far{})",
                     waited.as_secs(),
                     left.unwrap_or_default()
                 ));

@@ -186,7 +186,7 @@ fn room(factor: Option<u32>) -> String {
         }
         Some(factor) if ROOM.last() == Some(&factor) => {
             format!(
-                "at {factor} times both the request rate and the dependency latency, the most that was tried"
+                "up to {factor} times both the request rate and the dependency latency, or more"
             )
         }
         Some(factor) => {

@@ -61,7 +61,7 @@ Omission::Call(call, what) => gap(plan, call, *what),
         }
         Omission::InvalidModel(problem) => format!("a model that the simulator can run: {problem}"),
         Omission::OtherServices(only) => format!("the calls that neither go to {0} nor come from {0}: --only leaves them out", plan.name_of_caller(only.as_caller())),
-        Omission::Starvation => "whether a hanging call starves other routes: that needs a second route".to_owned(),
+        Omission::Starvation => "whether a hanging call starves other routes: that needs a second --get, or a second request under `load`".to_owned(),
         Omission::Readiness => "whether the health check fails for an optional dependency: that needs `service.ready`".to_owned(),
         Omission::LongRetryAfter => "a Retry-After of an hour: GMAP could not restart a service that obeys it. That needs `service.start`".to_owned(),
         Omission::LongOutage => "bugs that need a long outage or steady load, such as a client that stops reconnecting, an expired token, a full queue or a retry storm: write a drill for those".to_owned(),

@@ -92,6 +92,7 @@ impl Terminal {
                 hop: named.hop(hop),
             }));
         }
+        self.line("\nEach line gives a call, whether the request needs it, its timeout × its attempts, and the pauses between them.");
         let listed = findings(exploration);
         let file_of = |it: &Listed<'_>| Some(files.get(it.place)?.as_ref()?.display().to_string());
         self.line(&format!(
@@ -117,7 +118,7 @@ impl Terminal {
         );
         if !failing.is_empty() {
             let lines = failing.join("\n  ");
-            self.line(&format!("\nTo accept a finding, paste its line into the scenario, and give the reason:\naccept:\n  {lines}"));
+            self.line(&format!("\nTo accept a finding, paste its line into a scenario file, give the reason, and explore that file.\n`gmap drill --init` writes a first one.\naccept:\n  {lines}"));
         }
         let (unused_acceptances, not_tried) =
             (unused_acceptances(exploration), not_tried(exploration));
