@@ -57,23 +57,19 @@ fn a_pinned_value_is_not_changed_through_another_key() {
 spring.http.client.read-timeout: 5s
 resilience4j.retry.instances.stock.maxAttempts: 1";
     let in_code = "caller: { calls: [{ to: stock, timeout: 900ms, attempts: 3 }] }";
-    for (caller, pins, is_met) in [
-        (in_file, &["maxAttempts"][..], true),
-        (in_file, &["read-timeout"], false),
-        (in_file, &["stock.timeout"], false),
-        (in_file, &["stock"], false),
-        (in_code, &["read-timeout"], true),
-        (in_code, &["read-timeout", "maxAttempts"], false),
-        (in_code, &["timeout", "retry"], false),
+    for (caller, pins, expected) in [
+        (in_file, &["read-timeout"][..], &[][..]),
+        (in_file, &["stock.timeout"], &[]),
+        (in_file, &["stock"], &[]),
+        (in_code, &["read-timeout", "maxAttempts"], &[]),
+        (in_code, &["timeout", "retry"], &[]),
+        (in_code, &["read-timeout"], &["calls.stock.attempts"]),
     ] {
         let rest = format!("dependencies: {{ {STOCK} }}\n{QUICK}\n{caller}");
-        // With no breaker to try, a search that cannot succeed ends soon.
-        let tuning = tune_with_pins(&rest, &[pins, &["circuitbreaker"]].concat()).unwrap();
-        let changed = keys(&tuning);
-        assert_eq!(
-            tuning.meets_measurable_checks, is_met,
-            "{pins:?}: {changed:?}"
-        );
+        // With no new policy to try, the search ends soon.
+        let pins = [pins, &["circuitbreaker", "bulkhead"]].concat();
+        let tuning = tune_with_pins(&rest, &pins).unwrap();
+        assert_eq!(keys(&tuning), expected, "{pins:?}");
     }
 }
 

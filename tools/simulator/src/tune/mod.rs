@@ -110,7 +110,7 @@ pub fn tune(
         results.push(vec![before?, after?]);
     }
     let remaining = trials.unmet(&found.changes, seed)?;
-    let room = |changes| trials.room(changes, seed).filter(|_| found.meets_target);
+    let room = |changes| found.meets_target.then(|| trials.room(changes, seed))?;
     let after = results
         .iter()
         .map(|outcomes| outcomes[1].conclusion())
