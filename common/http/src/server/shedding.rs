@@ -168,7 +168,7 @@ impl Shedder {
         slot.map_err(|_| self.refuse(priority, "too many requests are in progress"))
     }
 
-    /// One tenant stays below the lowest limit, so that it gets nothing of the others' shed.
+    /// One tenant stays below the lowest limit, so that it cannot cause another's requests to be shed.
     pub(super) fn admit_tenant(
         self: &Arc<Self>,
         tenant_id: &str,
