@@ -77,7 +77,7 @@ impl<'m> Measurements<'m> {
     }
 
     /// The findings that this call could have, each with the fault that would show it.
-    fn suspicions(self) -> Vec<(FlawKind, Injection)> {
+    fn possible_flaws(self) -> Vec<(FlawKind, Injection)> {
         let (route, known) = (self.route, &self.route.calls[self.call]);
         let is_http = known.protocol == Protocol::Http;
         let is_awaited = !route.is_in_background(self.call);
@@ -125,7 +125,7 @@ impl<'m> Measurements<'m> {
             ),
         ];
         let applying = all.into_iter().filter(|(applies, ..)| *applies);
-        let mut suspicions = Vec::from_iter(
+        let mut possible_flaws = Vec::from_iter(
             applying.map(|(_, flaw, fault)| (flaw, Injection::new(self.call, fault))),
         );
         // On a new tcp connection the first exchange is a login, which often has a timeout that the query lacks.
@@ -134,7 +134,7 @@ impl<'m> Measurements<'m> {
             && is_awaited
             && let skipped @ 1.. = self.exchanges() - 1
         {
-            suspicions.insert(
+            possible_flaws.insert(
                 0,
                 (
                     FlawKind::NoTimeout(Hang),
@@ -145,7 +145,7 @@ impl<'m> Measurements<'m> {
                 ),
             );
         }
-        suspicions
+        possible_flaws
     }
 
     /// The seconds from the end of the first attempt to the second.
@@ -200,7 +200,7 @@ impl<S: System> Experiments<'_, S> {
     ) -> Result<()> {
         let service = &explored.route.plan.scenario.service;
         let can_restart = service.start.is_some() || service.is_composed();
-        let mut pending = explored.measured(call).suspicions();
+        let mut pending = explored.measured(call).possible_flaws();
         pending.reverse();
         while let Some((flaw, injection)) = pending.pop() {
             let fault = injection.kind;

@@ -171,9 +171,7 @@ fn why_not(why: Why) -> &'static str {
         Why::FaultNotMet => "no call was seen to meet a fault",
         Why::UnhealthyStart => "the first phase was not healthy",
         Why::StillWarmingUp => "the service was still getting faster; give it a `warmUp`",
-        Why::Overloaded => {
-            "answers grew ever slower before any fault, as when the load is too high"
-        }
+        Why::Overloaded => "the latency kept rising before any fault, as when the load is too high",
         Why::BusyMachine => "this machine was too busy, by enough to explain the result",
         Why::CutShort => "the run ended too early",
     }

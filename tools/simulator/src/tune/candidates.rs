@@ -66,7 +66,7 @@ pub(super) fn changes_to_try(
                     .flat_map(|it| within_budget(tunable, it)),
             );
             options.extend(fewer_attempts(tunable, attempts));
-            // A longer timeout would only sit the fault out, unless the present one cuts off healthy calls.
+            // A longer timeout would only wait for the fault to end, unless the present one cuts off healthy calls.
             if tunable.policies.timeout().is_some_and(|now| now < slow) {
                 options.extend(more_successes(tunable, slow));
             }
