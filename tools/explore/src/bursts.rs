@@ -23,6 +23,8 @@ const HANGING_REQUESTS: usize = 64;
 const RAMP: f64 = 0.25;
 /// Once no call has come for this many seconds, no more will.
 const QUIET: f64 = 0.3;
+/// The same while the caller has new connections, whose calls come only once it has logged in.
+const QUIET_WHILE_CONNECTING: f64 = 2.0;
 
 /// What the bursts so far have settled.
 #[derive(Default)]
@@ -69,6 +71,11 @@ impl Measurements<'_> {
         (self.route.latency * 1.5).clamp(ERROR_INTERVALS.0, ERROR_INTERVALS.1)
     }
 
+    fn is_connecting(self, record: &Record) -> bool {
+        let (_, dependency) = self.route.client(self.call);
+        record.edges[dependency].unused_connections > 0
+    }
+
     /// `None` if every request got its call through, or if calls were still arriving at the end.
     fn limit_in(self, record: &Record, bystanders: &[Bystander]) -> Option<Limit> {
         let (route, places) = (self.route, self.route.faulted_in(self.call, record));
@@ -90,7 +97,8 @@ impl Measurements<'_> {
                 .count(),
         };
         let stalled: f64 = record.stalls.iter().map(|it| it.end - it.start).sum();
-        let is_full = first_end - open.last()?.at() > route.tolerance + stalled * 4.0;
+        let is_full = first_end - open.last()?.at() > route.tolerance + stalled * 4.0
+            && !self.is_connecting(record);
         let refused = own_requests
             .filter(|it| !it.is_waiting() && it.ended() < first_end)
             .count();
@@ -233,7 +241,11 @@ impl<S: System> Experiments<'_, S> {
                 .into_iter()
                 .map(|it| &record.calls[it]);
             let last = calls.clone().map(|it| it.at()).fold(ramp + pause, f64::max);
-            let is_measured = now > last + QUIET.max(route.latency * 3.0)
+            let quiet = match measured.is_connecting(record) {
+                true => QUIET_WHILE_CONNECTING,
+                false => QUIET,
+            };
+            let is_measured = now > last + quiet.max(route.latency * 3.0)
                 || calls.clone().any(|it| it.end != CallEnd::Waiting);
             let is_judged = |it: &Bystander| {
                 it.request(record).is_some_and(|request| {

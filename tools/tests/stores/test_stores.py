@@ -179,6 +179,12 @@ def test_two_services_with_pools_on_one_database_are_told_apart(system, scheme):
     assert "client" in untimed[0]["fix"]
 
 
+def test_a_pool_is_measured_whole_although_its_logins_are_slow(system):
+    system.write(python("sqlalchemy", "slow_login"), {"db": {}}, system.route("get"))
+    # SQLAlchemy keeps 5 connections, and opens 10 more when it needs them.
+    assert calls(explore(system), "request", "maxAtOnce") == {("SELECT products", 15)}
+
+
 def write_rq(system, worker_url):
     """RQ's worker quits after some errors of Redis, so a loop starts it again, as a supervisor would."""
     worker = f"rq worker --quiet --with-scheduler --worker-class rq.SimpleWorker --url {worker_url}"

@@ -1,8 +1,7 @@
 //! What all connections to one dependency share: its fault, and what has been seen.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -282,12 +281,18 @@ impl Shared {
                 close: up.clone(),
             },
         );
+        let unused = Unused::new(
+            state
+                .recorder
+                .as_ref()
+                .map(|(recorder, edge, _)| (recorder, *edge)),
+        );
         Some(Connection {
             shared: Arc::clone(self),
             id,
             up,
             caller,
-            is_used: AtomicBool::new(false),
+            unused: Mutex::new(Some(unused)),
         })
     }
 }
@@ -299,7 +304,28 @@ pub(super) struct Connection {
     /// Cancelled when a fault closes it.
     pub(super) up: CancellationToken,
     caller: Option<Target>,
-    is_used: AtomicBool,
+    unused: Mutex<Option<Unused>>,
+}
+
+/// Until it is dropped, its connection counts as unused in the run in which it was opened.
+struct Unused(Weak<Recorder>, usize);
+
+impl Unused {
+    fn new(run: Option<(&Arc<Recorder>, usize)>) -> Self {
+        let Some((recorder, edge)) = run else {
+            return Self(Weak::new(), 0);
+        };
+        recorder.record().edges[edge].unused_connections += 1;
+        Self(Arc::downgrade(recorder), edge)
+    }
+}
+
+impl Drop for Unused {
+    fn drop(&mut self) {
+        if let Some(recorder) = self.0.upgrade() {
+            recorder.record().edges[self.1].unused_connections -= 1;
+        }
+    }
 }
 
 /// What a call's connection says about it.
@@ -316,7 +342,7 @@ impl Connection {
         Origin {
             connection: self.id,
             caller: self.caller,
-            is_reused: self.is_used.swap(true, Ordering::Relaxed),
+            is_reused: self.unused.lock().take().is_none(),
         }
     }
 }

@@ -133,6 +133,8 @@ pub struct Edge {
     /// The calls, by the phase in which they were made. The last has also those after its end.
     pub by_phase: Vec<u64>,
     pub by_tick: Tally,
+    /// The open connections of this run that have made no call yet, as while a client logs in.
+    pub unused_connections: u32,
     /// Only a proxy or a stub sees these.
     pub connections: Option<Connections>,
 }

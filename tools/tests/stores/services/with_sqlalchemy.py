@@ -5,11 +5,12 @@ import threading
 import time
 from contextlib import nullcontext, suppress
 
+import psycopg
 import redis
 import requests
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from sqlalchemy import text
+from sqlalchemy import create_engine, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from .database import new_engine
@@ -20,6 +21,9 @@ INSERT_ONCE = "INSERT INTO orders (reference, key) VALUES (:reference, :referenc
 SELL = "UPDATE stock SET sold = sold + 1"
 
 engine = new_engine()
+slow_engine = create_engine(
+    "postgresql+psycopg://", creator=lambda: psycopg.connect(url("db"), options="-c post_auth_delay=1")
+)
 
 
 def commit(reference: str, *statements: str) -> None:
@@ -121,7 +125,23 @@ def read(_: Request) -> None:
         connection.execute(text("SELECT name FROM products"))
 
 
+def slow_login(_: Request) -> None:
+    """Each new connection of its pool takes a second."""
+    with slow_engine.connect() as connection:
+        connection.execute(text("SELECT name FROM products"))
+
+
 if __name__ == "__main__":
     if MENDED and sys.argv[1] == "outbox":
         threading.Thread(target=empty_outbox, daemon=True).start()
-    serve(transaction, swallowed_error, retried_insert, outbox, saga, idempotency_key, cache_fill, read)
+    serve(
+        transaction,
+        swallowed_error,
+        retried_insert,
+        outbox,
+        saga,
+        idempotency_key,
+        cache_fill,
+        read,
+        slow_login,
+    )
