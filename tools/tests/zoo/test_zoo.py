@@ -99,6 +99,8 @@ ZOO = {
 QUICK = ["storm", "cold-cache", "new-key", "same-key", "backlog", "cache-hides-fault", "starves", "logs-in"]
 # Below the ports of outgoing connections, and above those that the Rust tests take.
 ports = itertools.count(32_001)
+# pytest changes the process's own environment for each test, which can fail another thread's exec.
+ENVIRONMENT = dict(os.environ)
 
 
 def drill(habit, folder):
@@ -126,7 +128,7 @@ def drill(habit, folder):
     file = folder / f"{port}.yml"
     file.write_text(json.dumps(scenario))
     command = [GMAP, "drill", file, "--json", *habit.get("arguments", [])]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    return subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, check=False)
 
 
 NAMES = list(ZOO) if "ZOO_ROUNDS" in os.environ else QUICK
